@@ -1,0 +1,1 @@
+"""Current-state tables from change data, as Dagster assets."""

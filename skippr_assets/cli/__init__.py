@@ -1,0 +1,1 @@
+"""The `skippr-assets` command."""

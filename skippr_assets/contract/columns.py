@@ -1,0 +1,108 @@
+"""The column options `exclude`, `hash` and `columns`, which act before anything else sees a value."""
+
+import difflib
+import hmac
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skippr_assets.contract import names, types
+from skippr_assets.contract.changes import Changes
+from skippr_assets.contract.errors import Refused, refusal
+from skippr_assets.contract.secrets import reveal
+from skippr_assets.contract.table import TableSpec
+from skippr_assets.contract.values import Column, Inexact, blank, exact
+
+
+def apply_options(spec: TableSpec, changes: Changes) -> Changes:
+    """Drop, hash and type the columns as the spec says. Those it does not name take their normal Arrow type."""
+    kept = [name for name in changes.rows.column_names if not names.spelling(name, spec.exclude)]
+    settled = {name for name in kept if declared(spec, name) is not None or spec.hides(name)}
+    previous = changes.previous_key
+    if previous is not None:
+        moved = replace(changes, rows=previous, deleted=np.zeros(len(changes), np.bool_), texts={})
+        previous = pa.table({name: _prepared(spec, moved, name) for name in previous.column_names})
+    return replace(
+        changes.with_columns({name: _prepared(spec, changes, name) for name in kept}),
+        previous_key=previous,
+        unsent={name: cells for name, cells in changes.unsent.items() if name in kept},
+        omitted={name: cells for name, cells in changes.omitted.items() if name in kept},
+        inferred=changes.inferred - settled,
+        texts={name: text for name, text in changes.texts.items() if name in kept and name not in settled},
+    )
+
+
+def declared(spec: TableSpec, column: str) -> pa.DataType | None:
+    spelt = names.spelling(column, spec.columns)
+    return types.parse(spec.columns[spelt]) if spelt else None
+
+
+def converted(spec: TableSpec, changes: Changes, name: str, column: Column, target: pa.DataType) -> Column:
+    """A column of these changes as `target`. What a delete holds outside its key cannot get in the way."""
+    if column.type != target and not names.spelling(name, spec.business_key):
+        column = blank(column, changes.deleted)
+    return exact(column, target)
+
+
+def unfit(spec: TableSpec, changes: Changes, name: str, rows: list[int], cause: str, fix: str) -> Refused:
+    """The refusal of a value, which names its column, record and key."""
+    key = {
+        column: "(hashed)" if spec.hides(column) else changes.rows[column].slice(row, 1).to_pylist()[0]
+        for row in rows[:1]
+        for column in changes.rows.column_names
+        if names.spelling(column, spec.business_key) and not pa.types.is_temporal(changes.rows[column].type)
+    }
+    shown = f" (key {', '.join(f'{column}={value}' for column, value in key.items())})" if key else ""
+    return refusal(spec.name, f'column "{name}" {cause}, in {changes.origin(rows)}{shown}', fix)
+
+
+def salt_fingerprints(spec: TableSpec) -> dict[str, str]:
+    return {column.lower(): _digest(_salt(spec), b"skippr-assets salt")[:8] for column in spec.hash}
+
+
+def refuse_misspelt_options(spec: TableSpec, changes: Changes, stored: Collection[str]) -> None:
+    """A typo in `exclude` or `hash` would land the very column that it was meant to keep out."""
+    sent = changes.rows.column_names
+    new = [name for name in sent if not (names.spelling(name, [*stored, *spec.columns]) or spec.hides(name))]
+    for column in spec.exclude + spec.hash:
+        near = difflib.get_close_matches(column, new, n=1, cutoff=0.8)
+        if near and not names.spelling(column, sent):
+            found = f'exclude or hash names "{column}", which {changes.origin([])} lacks, while it has "{near[0]}"'
+            fix = f'Correct the name. If "{near[0]}" is another column, declare its type under `columns`.'
+            raise refusal(spec.name, found, fix, "config")
+
+
+def _prepared(spec: TableSpec, changes: Changes, name: str) -> Column:
+    column, target = changes.rows[name], declared(spec, name)
+    hashed = names.spelling(name, spec.hash)
+    if name in changes.texts and (target == types.TEXT or (hashed and target is None)):
+        column = changes.texts[name]
+    try:
+        column = converted(spec, changes, name, column, types.normal(column.type) if target is None else target)
+        return _hashed(column, _salt(spec)) if hashed else column
+    except Inexact as error:
+        if target is not None:
+            cause = f"is declared as {types.name(target)}, which cannot hold its {types.name(column.type)} value"
+            fix = "Fix those records, or declare a type that takes them, such as text."
+        else:
+            cause = f"holds a {column.type} value that {types.name(types.normal(column.type))} cannot hold exactly"
+            fix = "Declare it under `columns` as text or, for nanoseconds on DuckDB, as timestamp_ns."
+        raise unfit(spec, changes, name, error.rows, cause, fix) from None
+
+
+def _hashed(column: Column, salt: bytes) -> Column:
+    raw = column if column.type == pa.binary() else exact(column, types.TEXT).cast(pa.binary())
+    distinct = pc.unique(raw).drop_null()
+    digests = pa.array([_digest(salt, value) for value in distinct.to_pylist()], types.TEXT)
+    return digests.take(pc.index_in(raw, distinct))
+
+
+def _digest(salt: bytes, value: bytes) -> str:
+    return hmac.digest(salt, value, "sha256").hex()
+
+
+def _salt(spec: TableSpec) -> bytes:
+    return reveal(spec.hash_salt, "config").encode()

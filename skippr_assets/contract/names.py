@@ -1,0 +1,41 @@
+"""The names of the objects and columns that the package keeps beside the user's own."""
+
+import re
+import secrets
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+
+PREFIX = "_skippr_"
+TOKEN = "_skippr_order_token"
+MUTATION = "_skippr_mutation"
+LOADED_AT = "_skippr_loaded_at"
+TIES = ("_skippr_tie_seq", "_skippr_tie_ordinal", "_skippr_tie_row")
+ENVIRONMENT = "_skippr_environment"
+STAGING = "_skippr_staging_"
+CANARY = "_skippr_canary_"
+
+
+def companion(table: str) -> str:
+    return f"_skippr_order_tokens_{table}"
+
+
+def tombstones(table: str) -> str:
+    return f"_skippr_tombstones_{table}"
+
+
+def spelling(name: str, known: Iterable[str]) -> str | None:
+    """How `known` spells this name. Both engines match column names in any letter case, so we do too."""
+    matches = [other for other in known if other.lower() == name.lower()]
+    return name if name in matches else next(iter(matches), None)
+
+
+def scratch(prefix: str) -> str:
+    """A unique name for a short-lived table. It holds the time, so that a leftover can be told from one in use."""
+    return f"{prefix}{int(time.time())}_{secrets.token_hex(4)}"
+
+
+def leftovers(prefix: str, tables: Iterable[str], older_than: timedelta) -> list[str]:
+    """The scratch names under `prefix` that are past this age, found in these table names."""
+    found = (re.search(rf"{prefix}(\d+)_[0-9a-f]{{8}}$", table) for table in tables)
+    return sorted({match[0] for match in found if match and int(match[1]) < time.time() - older_than.total_seconds()})

@@ -1,0 +1,174 @@
+"""Converting a column to another type exactly, or not at all."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skippr_assets.contract import types
+
+Column = Any  # pa.Array or pa.ChunkedArray
+Rows = npt.NDArray[np.int64]
+Mask = npt.NDArray[np.bool_]
+
+_FAILURES = (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError)
+
+
+class Inexact(Exception):
+    """Some values would change. `rows` holds the first few."""
+
+    def __init__(self, rows: list[int]) -> None:
+        self.rows = rows
+
+
+def exact(column: Column, target: pa.DataType) -> Column:
+    """The same values as `target`. Raises `Inexact` where one would be rounded, cut or lost."""
+    try:
+        return _convert(column, target)
+    except _FAILURES:
+        raise Inexact(failing_rows(column, lambda part: _convert(part, target))) from None
+
+
+def failing_rows(column: Column, attempt: Callable[[Column], object], most: int = 3) -> list[int]:
+    """The first rows on which `attempt` raises, found by halving, since Arrow's errors name no row."""
+
+    def search(start: int, count: int) -> Iterator[int]:
+        try:
+            attempt(column.slice(start, count))
+        except _FAILURES:
+            if count == 1:
+                yield start
+            elif count:
+                yield from search(start, count // 2)
+                yield from search(start + count // 2, count - count // 2)
+
+    return list(islice(search(0, len(column)), most))
+
+
+def mask(condition: Column) -> Mask:
+    """An Arrow condition as NumPy booleans, with null as false."""
+    return np.asarray(pc.fill_null(condition, False).to_numpy(zero_copy_only=False), dtype=np.bool_)
+
+
+def blank(column: Column, rows: Mask) -> Column:
+    """The column with null in these rows. Unlike `if_else`, this works on every type."""
+    return column.take(pa.array(np.arange(len(column)), mask=rows)) if rows.any() else column
+
+
+def observed(column: Column) -> pa.DataType:
+    """The column's type, with the null type wherever it holds no value."""
+    kind = column.type
+    if column.null_count == len(column):
+        return pa.null()
+    if pa.types.is_list(kind):
+        return pa.list_(observed(pc.list_flatten(column)))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, observed(part)) for field, part in zip(kind, column.flatten(), strict=True)])
+    return kind
+
+
+def _convert(column: Column, target: pa.DataType) -> Column:
+    kind, is_ = column.type, pa.types
+    if kind == target:
+        return column
+    if column.null_count == len(column):
+        return pa.nulls(len(column), target)
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array([_convert(chunk, target) for chunk in column.chunks], target)
+    if is_.is_dictionary(kind):
+        return _convert(column.dictionary_decode(), target)
+    if target == types.JSON:
+        return _to_json(column)
+    if target == types.TEXT:
+        return _to_text(column)
+    if is_.is_nested(kind) or is_.is_nested(target):
+        return _convert_nested(column, target)
+    if types.normal(kind) == types.TEXT:
+        return _from_text(column, target)
+    if is_.is_duration(kind) and target == types.INTERVAL:
+        return _to_interval(column)
+    if (is_.is_floating(kind) and is_.is_decimal(target)) or (is_.is_decimal(kind) and is_.is_floating(target)):
+        # A float stands for its shortest spelling: 0.1, and not the binary fraction nearest to it.
+        converted = column.cast(types.TEXT).cast(target)
+        return _same(column, converted, converted.cast(types.TEXT).cast(kind))
+    if is_.is_integer(kind) and is_.is_decimal(target):
+        return column.cast(pa.decimal128(20, 0)).cast(target)
+    if is_.is_floating(kind) and is_.is_integer(target) and pc.max(pc.abs(column)).as_py() > 2**53:
+        raise ValueError("a float this large has already lost digits")
+    if is_.is_temporal(kind) != is_.is_temporal(target) or _zoned(kind) != _zoned(target):
+        raise TypeError("the unit or the time zone would be a guess")
+    converted = column.cast(target)
+    return converted if types.wider(kind, target) == target else _same(column, converted, converted.cast(kind))
+
+
+def _zoned(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) and kind.tz is not None
+
+
+def _same(column: Column, converted: Column, back: Column) -> Column:
+    same = pc.equal(column, back)
+    if pa.types.is_floating(column.type):
+        same = pc.or_(same, pc.is_nan(column))
+    if not pc.all(same, min_count=0).as_py():
+        raise ValueError("a value would change")
+    return converted
+
+
+def _convert_nested(column: Column, target: pa.DataType) -> Column:
+    kind, is_ = column.type, pa.types
+    if is_.is_struct(kind) and is_.is_struct(target):
+        parts = dict(zip(kind.names, column.flatten(), strict=True))
+        if not parts.keys() <= set(target.names):
+            raise ValueError("a field would be lost")
+        fields = [_convert(parts.get(field.name, pa.nulls(len(column))), field.type) for field in target]
+        return pa.StructArray.from_arrays(fields, fields=list(target), mask=column.is_null())
+    if is_.is_list(target) and is_.is_list(types.normal(kind)):
+        offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(column).fill_null(0))]).astype(np.int32)
+        items = _convert(column.flatten(), target.value_type)
+        return pa.ListArray.from_arrays(offsets, items, type=target, mask=column.is_null())
+    return column.cast(target)
+
+
+def _from_text(column: Column, target: pa.DataType) -> Column:
+    if pa.types.is_time(target):
+        on_a_day = pc.binary_join_element_wise("1970-01-01", column.cast(types.TEXT), " ")
+        return on_a_day.cast(types.TIMESTAMP).cast(target)
+    return column.cast(target)
+
+
+def _to_text(column: Column) -> Column:
+    if column.type == pa.uuid():
+        return _each(column, str, types.TEXT)
+    if pa.types.is_nested(column.type) or column.type == types.INTERVAL:
+        return _to_json(column).storage
+    return column.cast(types.TEXT)
+
+
+def _to_json(column: Column) -> Column:
+    if types.normal(column.type) in (types.TEXT, types.JSON):
+        text = column.cast(types.TEXT)
+        for document in pc.unique(text.drop_null()).to_pylist():
+            json.loads(document)
+    else:
+        text = _each(column, lambda value: json.dumps(value, default=_json_text, ensure_ascii=False), types.TEXT)
+    return pa.ExtensionArray.from_storage(types.JSON, text)
+
+
+def _json_text(value: object) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def _to_interval(column: Column) -> Column:
+    micros = column.cast(pa.duration("us")).cast(pa.int64())
+    day = 86_400_000_000
+    return _each(micros, lambda value: (0, value // day, value % day * 1000), types.INTERVAL)
+
+
+def _each(column: Column, change: Callable[[Any], object], kind: pa.DataType) -> Column:
+    """For the few conversions that Arrow has no kernel for."""
+    return pa.array([None if value is None else change(value) for value in column.to_pylist()], kind)

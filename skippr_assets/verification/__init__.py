@@ -1,0 +1,1 @@
+"""The checks and the mutation test, each defined once for every warehouse."""

@@ -1,0 +1,1 @@
+"""Where tables live: one interface, one writer, and a package for each engine."""

@@ -1,0 +1,1 @@
+"""DuckDB and MotherDuck, which share their SQL."""

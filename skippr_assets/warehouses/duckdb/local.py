@@ -1,0 +1,70 @@
+"""Embedded DuckDB: a file that one process at a time may hold."""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import tenacity
+
+from skippr_assets.contract.errors import WarehouseError
+from skippr_assets.warehouses.duckdb.warehouse import DuckDBWarehouse
+
+LOCK_TIMEOUT = timedelta(minutes=10)
+_LOCKED = ("Could not set lock on file", "being used by another process", "already open in")
+
+
+def _is_locked(error: BaseException) -> bool:
+    return isinstance(error, duckdb.IOException) and any(sign in str(error) for sign in _LOCKED)
+
+
+class LocalDuckDB(DuckDBWarehouse):
+    kind = "duckdb"
+    remote = False
+
+    def __init__(
+        self,
+        path: str | Path,
+        schema: str = "main",
+        lock_timeout: timedelta = LOCK_TIMEOUT,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(schema)
+        self.path, self.lock_timeout, self.config = Path(path), lock_timeout, dict(config or {})
+        self.address = f"{path}, schema {schema}"
+
+    def verify(self) -> Iterator[tuple[str, str | None]]:
+        yield "credentials", None
+        self._connected()
+        yield "reachable", f"opened {self.path}"
+        yield "location", self.address
+
+    def _connect(self) -> duckdb.DuckDBPyConnection:
+        waiting = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_is_locked),
+            wait=tenacity.wait_random(0.02, 0.25),
+            stop=tenacity.stop_after_delay(self.lock_timeout),
+            reraise=True,
+        )
+        return waiting(duckdb.connect, self.path, config=self.config)
+
+    def _explain(self, error: duckdb.Error) -> WarehouseError:
+        text = str(error)
+        if _is_locked(error):
+            holder = text.partition("Conflicting lock is held in ")[2].partition(". ")[0] or text
+            return WarehouseError(
+                f"{self.path} stayed locked for {self.lock_timeout.total_seconds():g} s by {holder}.\n"
+                "DuckDB allows one writing process. Close that one, or raise lock_timeout.",
+                "network",
+            )
+        if "Permission denied" in text or "read-only" in text.lower():
+            return WarehouseError(
+                f"{self.path} cannot be written: {text}\nGive the runner write access.", "permissions"
+            )
+        if "different configuration" in text:
+            fix = "Close that connection, or give its DuckDBResource to the IO manager as `duckdb`."
+            return WarehouseError(f"This process already has {self.path} open with other settings.\n{fix}", "config")
+        if self._connection is None:
+            return WarehouseError(f"{self.path} cannot be opened: {text}\nCorrect the warehouse's path.", "location")
+        return WarehouseError(f"{self.address}: {text}")

@@ -1,0 +1,93 @@
+"""Every statement that lands a batch in DuckDB or MotherDuck, in the order they run.
+
+A guarded DELETE and an INSERT are several times faster here than MERGE. Arguments are names that are already quoted.
+"""
+
+from collections.abc import Sequence
+
+from skippr_assets.contract.names import TOKEN
+from skippr_assets.contract.state import COMPANION
+
+DELETED = "_skippr_deleted"
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def _same_key(key: Sequence[str]) -> str:
+    return " AND ".join(f"stored.{name} = staged.{name}" for name in key)
+
+
+def _same_values(columns: Sequence[str]) -> str:
+    return " AND ".join(["TRUE", *(f"stored.{name} IS NOT DISTINCT FROM staged.{name}" for name in columns)])
+
+
+def claim(companion: str) -> str:
+    """Of two writers that both run this, one conflicts or changes no row."""
+    return f"UPDATE {companion} SET newest = false WHERE newest AND batch_id = $1"
+
+
+def stage(kind: str, staging: str, upserts: str, deletes: str) -> str:
+    return f"""
+        CREATE {kind} {staging} AS
+        SELECT *, false AS {DELETED} FROM {upserts}
+        UNION ALL BY NAME
+        SELECT *, true AS {DELETED} FROM {deletes}"""
+
+
+def drop_beaten_by_rows(staging: str, table: str, key: Sequence[str], tie_columns: Sequence[str] | None) -> str:
+    """At an equal token a delete beats a row and, where ties win, so does a row that differs in `tie_columns`."""
+    tie_loses = "TRUE" if tie_columns is None else _same_values(tie_columns)
+    return f"""
+        DELETE FROM {staging} AS staged USING {table} AS stored
+        WHERE {_same_key(key)}
+          AND CASE WHEN stored.{TOKEN} = staged.{TOKEN} THEN NOT staged.{DELETED} AND {tie_loses}
+                   ELSE stored.{TOKEN} > staged.{TOKEN} END"""
+
+
+def drop_beaten_by_tombstones(staging: str, tombstones: str, key: Sequence[str]) -> str:
+    return f"""
+        DELETE FROM {staging} AS staged USING {tombstones} AS stored
+        WHERE {_same_key(key)} AND stored.{TOKEN} >= staged.{TOKEN}"""
+
+
+def count_unchanged(staging: str, table: str, key: Sequence[str], columns: Sequence[str]) -> str:
+    return f"""
+        SELECT count(*) FILTER ({_same_values(columns)})
+        FROM {staging} AS staged JOIN {table} AS stored ON {_same_key(key)}
+        WHERE NOT staged.{DELETED}"""
+
+
+def keep_columns(kind: str, widened: str, staging: str, table: str, key: Sequence[str], kept: Sequence[str]) -> str:
+    return f"""
+        CREATE {kind} {widened} AS
+        SELECT staged.*, {", ".join(f"stored.{name}" for name in kept)}
+        FROM {staging} AS staged LEFT JOIN {table} AS stored ON {_same_key(key)}"""
+
+
+def remove(place: str, staging: str, key: Sequence[str], where: str) -> str:
+    return f"DELETE FROM {place} AS stored USING {staging} AS staged WHERE {_same_key(key)} AND {where}"
+
+
+def add(place: str, staging: str, columns: Sequence[str], where: str) -> str:
+    return f"INSERT INTO {place} BY NAME SELECT {', '.join(columns)} FROM {staging} AS staged WHERE {where}"
+
+
+def remove_below(place: str, floor: str) -> str:
+    return f"DELETE FROM {place} WHERE {TOKEN} < {literal(floor)}"
+
+
+def record(companion: str) -> str:
+    return (
+        f"INSERT INTO {companion} ({', '.join(map(quote, COMPANION.names))}) VALUES ({', '.join('?' * len(COMPANION))})"
+    )
+
+
+def lookup(place: str, keys: str, key: Sequence[str], columns: Sequence[str]) -> str:
+    wanted = ", ".join(f"stored.{name}" for name in (*key, *columns, TOKEN))
+    return f"SELECT {wanted} FROM {place} AS stored SEMI JOIN {keys} AS staged ON {_same_key(key)}"

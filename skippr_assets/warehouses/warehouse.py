@@ -1,0 +1,145 @@
+"""The interface that every engine implements. `writer.py` builds the contract on top of it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import ClassVar, Self
+
+import pyarrow as pa
+
+from skippr_assets.contract.batch import Batch
+from skippr_assets.contract.schema import Growth
+from skippr_assets.contract.state import State
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A table's three objects as they stand, each None where it is missing. Types are in their normal form."""
+
+    columns: pa.Schema | None
+    tombstones: pa.Schema | None
+    state: State | None
+
+
+class Unstorable(Exception):
+    """A name or a value that this engine cannot hold. The text says why, to follow `column "x"`."""
+
+    def __init__(self, cause: str, column: str | None = None, rows: Sequence[int] = ()) -> None:
+        super().__init__(cause)
+        self.column, self.rows = column, list(rows)
+
+
+class Warehouse(ABC):
+    """One schema or dataset. It connects on first use, and again after `close`.
+
+    Every failure is a `WarehouseError` that names its boundary.
+    """
+
+    kind: ClassVar[str]
+    access_checks: ClassVar[tuple[str, ...]] = ("credentials", "reachable", "location")
+    """The destination checks that `verify` answers."""
+    address: str
+    """Where the tables are, for people. It holds no secret."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def usage(self) -> Mapping[str, int]:
+        """Running totals of what this engine charges for, such as `bytes_billed`."""
+        return {}
+
+    # Names and types
+
+    @abstractmethod
+    def quote(self, name: str) -> str: ...
+
+    @abstractmethod
+    def qualified(self, table: str) -> str:
+        """The table's full, quoted name."""
+
+    @abstractmethod
+    def storable(self, kind: pa.DataType) -> pa.DataType:
+        """The type that values of this normal type are kept in. Raises `TypeError`, with the cause, if none."""
+
+    @abstractmethod
+    def validate(self, table: str, key: Sequence[str], rows: pa.Table) -> None:
+        """Raise `Unstorable` for a name or a value that the engine cannot hold. Writes nothing."""
+
+    # Reading. None of these creates anything.
+
+    @abstractmethod
+    def tables(self) -> list[str]:
+        """The tables in the schema; none if it does not exist yet."""
+
+    @abstractmethod
+    def find(self, table: str) -> list[str]:
+        """Other schemas or databases in sight that have a table of this name."""
+
+    @abstractmethod
+    def describe(self, table: str) -> Stored: ...
+
+    @abstractmethod
+    def stream(self, sql: str) -> pa.RecordBatchReader:
+        """The result of a SELECT, in normal types. Read it to the end, or drop it, before the next call."""
+
+    def query(self, sql: str) -> pa.Table:
+        return self.stream(sql).read_all()
+
+    @abstractmethod
+    def lookup(self, table: str, keys: pa.Table, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
+        """For these distinct keys: the stored rows (key, `columns`, token) and the tombstones (key, token)."""
+
+    @abstractmethod
+    def verify(self) -> Iterator[tuple[str, str | None]]:
+        """Try `access_checks`. Yields each that passes with what was found, or with None if it does not apply.
+
+        Raises at the first broken boundary. The error's boundary picks the check that failed: `credentials`,
+        `location`, the next unanswered `can_*` check for `permissions`, and otherwise `reachable`.
+        """
+
+    # Writing
+
+    @abstractmethod
+    def execute(self, sql: str) -> None:
+        """Run one statement that every engine understands. Creates the schema first if it is missing."""
+
+    @abstractmethod
+    def create(self, table: str, columns: pa.Schema, state: State) -> None:
+        """Create whatever is missing of the schema, the companion (holding `state`), the table and the tombstones.
+
+        The companion comes first. `columns` includes the token. Safe to repeat, and to race.
+        """
+
+    @abstractmethod
+    def alter(self, table: str, key: Sequence[str], growth: Growth) -> None:
+        """Add and retype columns; a key column is retyped in the tombstones too. Safe to repeat, and to race."""
+
+    @abstractmethod
+    def commit(self, batch: Batch, previous: State, draft: State) -> State:
+        """Commit the batch whole or not at all, and return the companion's new row.
+
+        The transaction first clears `newest` on the row of `previous.batch_id`, and raises `Conflict` if that row
+        is no longer the newest. It ends by inserting `draft` with the counts filled in:
+
+        - `inserted` and `updated`: upserts that won, without and with a stored row;
+        - `deleted`: stored rows removed by a delete or by the floor;
+        - `ignored`: `batch.received` less the upserts and deletes that won;
+        - `expected_rows`: the previous figure, plus `inserted`, less `deleted`;
+        - `changed_sequence`: `draft.sequence` if a row was inserted, deleted or updated, or else unchanged.
+          Where `batch.ties_win`, an update that leaves `batch.compared` as it was does not count.
+        """
+
+    @abstractmethod
+    def touch(self, table: str, time: datetime) -> None:
+        """Set `last_sync` on the companion's newest row."""
+
+    @abstractmethod
+    def drop(self, tables: Sequence[str]) -> None:
+        """Drop those of these tables that exist, in this order."""

@@ -1,0 +1,224 @@
+"""The one write path: check a batch against the table, grow the table, resolve the batch, commit, retry."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import pyarrow as pa
+import tenacity
+
+from skippr_assets.contract import admission, names, tokens, types
+from skippr_assets.contract.batch import Batch, resolve
+from skippr_assets.contract.changes import Changes
+from skippr_assets.contract.columns import apply_options, refuse_misspelt_options, salt_fingerprints, unfit
+from skippr_assets.contract.errors import Conflict, refusal
+from skippr_assets.contract.schema import StoredColumns, fit
+from skippr_assets.contract.state import State, new_id, now
+from skippr_assets.contract.table import TableSpec
+from skippr_assets.contract.values import Column, blank
+from skippr_assets.warehouses.warehouse import Stored, Unstorable, Warehouse
+
+COUNTS = ("inserted", "updated", "deleted", "ignored")
+
+taking_turns = tenacity.retry(
+    retry=tenacity.retry_if_exception_type(Conflict),
+    wait=tenacity.wait_random_exponential(multiplier=0.02, max=5),
+    stop=tenacity.stop_after_delay(600),
+    reraise=True,
+)
+
+
+@dataclass
+class Receipt:
+    """The sum of a table's committed batches."""
+
+    table: str
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    ignored: int = 0
+    batches: int = 0
+    state: State | None = None
+    usage: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in COUNTS}
+
+    @property
+    def note(self) -> str | None:
+        if self.state and self.batches and self.state.token_scheme == tokens.ARRIVAL.name:
+            return "ordered by arrival, so a replay cannot be recognised"
+        return None
+
+
+class Writer:
+    """Lands changes in one table. `receipt` covers what has committed, also after a failure."""
+
+    def __init__(self, warehouse: Warehouse, spec: TableSpec, run_id: str | None = None) -> None:
+        self.warehouse, self.spec, self.run_id = warehouse, spec, run_id
+        self.receipt = Receipt(spec.name)
+
+    def land(self, batches: Iterable[Changes]) -> Receipt:
+        """Commit one input, batch by batch. For a snapshot table it is the whole table."""
+        if self.spec.snapshot:
+            self._land_snapshot(batches)
+        else:
+            for changes in batches:
+                self.apply(changes)
+        if self.receipt.state is None:
+            self.apply(Changes.none())
+        return self.receipt
+
+    def apply(self, changes: Changes) -> State:
+        """Commit the batch whole or not at all. Safe to repeat after a crash."""
+        before = dict(self.warehouse.usage())
+        state, committed = self._attempt(changes)
+        receipt = self.receipt
+        receipt.state = state
+        if committed:
+            receipt.batches += 1
+            for name in COUNTS:
+                setattr(receipt, name, getattr(receipt, name) + getattr(state, name))
+        for name, total in self.warehouse.usage().items():
+            receipt.usage[name] = receipt.usage.get(name, 0) + total - before.get(name, 0)
+        return state
+
+    def _land_snapshot(self, batches: Iterable[Changes]) -> None:
+        """Every row lands at one token. The floor, and the source's position, follow once all have."""
+        token: str | None = None
+        last: Changes | None = None
+        position = None
+        for changes in batches:
+            position = changes.position or position
+            last = changes if len(changes) or last is None else last
+            if len(changes):
+                changes = admission.at_one_token(self.spec, changes, token)
+                token = self.apply(replace(changes, position=None)).last_token
+        if last is None:
+            return
+        if token is None and not self.spec.allow_empty:
+            found = f"the snapshot in {last.origin([])} is empty, and would remove every row"
+            raise refusal(self.spec.name, found, "If the table really is empty, set allow_empty.")
+        # Without a token of its own, an empty snapshot takes the next arrival token as its floor.
+        end = Changes.none(position) if token else replace(last, position=position)
+        self.apply(replace(end, scheme=last.scheme or tokens.ARRIVAL, floor=token or admission.THIS_BATCH))
+
+    @taking_turns
+    def _attempt(self, changes: Changes) -> tuple[State, bool]:
+        warehouse, name = self.warehouse, self.spec.name
+        stored = warehouse.describe(name)
+        self._refuse_foreign_or_broken(stored)
+        columns = {} if stored.columns is None else {column.name: column.type for column in stored.columns}
+        refuse_misspelt_options(self.spec, changes, columns)
+        spec, changes = admission.admit(self.spec, changes, stored.state, list(columns))
+        state = stored.state or State(spec.business_key)
+        changes, growth = fit(
+            spec, apply_options(spec, changes), StoredColumns(columns, warehouse.storable, self._values)
+        )
+        self._validate(spec, changes)
+
+        own = {names.TOKEN: types.TEXT} | ({names.LOADED_AT: types.TIMESTAMPTZ} if spec.loaded_at else {})
+        growth = replace(
+            growth, add={**growth.add, **{name: kind for name, kind in own.items() if name not in columns}}
+        )
+        schema = pa.schema({**columns, **growth.retype, **growth.add})
+        if stored.columns is None or stored.tombstones is None:
+            if len(changes):  # so that a refused first batch leaves no table behind
+                resolve(spec, changes, schema, None, None, lambda keys, wanted: _nothing(schema, keys, wanted))
+            warehouse.create(name, schema, state)
+            created = warehouse.describe(name)
+            if created.state != state or created.columns != schema:
+                raise Conflict(f"{name}: another writer created the table first.")
+        elif growth:
+            warehouse.alter(name, spec.business_key, growth)
+
+        if not len(changes) and changes.floor is None and changes.position in (None, state.source_position):
+            state = replace(state, last_sync=now())
+            warehouse.touch(name, now())
+            return state, False
+        batch = resolve(
+            spec,
+            changes,
+            schema,
+            state.floor,
+            state.watermark,
+            lambda keys, wanted: warehouse.lookup(name, keys, wanted),
+        )
+        draft = self._draft(spec, changes, state)
+        return warehouse.commit(_stamped(batch, draft) if spec.loaded_at else batch, state, draft), True
+
+    def _draft(self, spec: TableSpec, changes: Changes, state: State) -> State:
+        first, last = tokens.span(changes.tokens)
+        time = now()
+        ordered = changes.scheme if len(changes) or changes.floor else None
+        return replace(
+            state,
+            sequence=state.sequence + 1,
+            batch_id=new_id(),
+            run_id=self.run_id,
+            committed_at=time,
+            last_sync=time,
+            first_token=first,
+            last_token=last,
+            hashed_columns={**state.hashed_columns, **salt_fingerprints(spec)},
+            token_scheme=ordered.name if ordered else state.token_scheme,
+            floor=tokens.greatest(state.floor, changes.floor),
+            watermark=tokens.greatest(state.watermark, last, changes.floor),
+            source_position=changes.position or state.source_position,
+            source_time=max(filter(None, [state.source_time, changes.source_time]), default=None),
+        )
+
+    def _refuse_foreign_or_broken(self, stored: Stored) -> None:
+        name, state = self.spec.name, stored.state
+        if state is None and stored.columns is not None:
+            found = f"{self.warehouse.address} has a table of this name that skippr-assets did not create"
+            fix = "Take it over with `skippr-assets adopt`, or land under another name."
+        elif state is None and stored.tombstones is not None:
+            found, fix = "its tombstones are there, but the table is gone", "Start it again with `skippr-assets reset`."
+        elif state is None or (state.sequence == 0 and state.last_sync is None):
+            return  # not created yet, or its creation was cut short
+        elif stored.columns is None:
+            found = "its order-token companion is there, but the table is gone"
+            fix = "Restore the table, or start it again with `skippr-assets reset`."
+        elif stored.tombstones is None or names.TOKEN not in stored.columns.names:
+            found = "its tombstone table or its token column is gone, so a replay could no longer be recognised"
+            fix = "Restore it, or accept the loss with `skippr-assets adopt`."
+        else:
+            return
+        raise refusal(name, found, fix, "contract")
+
+    def _validate(self, spec: TableSpec, changes: Changes) -> None:
+        try:
+            self.warehouse.validate(spec.name, spec.business_key, changes.rows)
+        except Unstorable as error:
+            if error.column is None:
+                raise refusal(spec.name, str(error), "Land it under another name.", "config") from None
+            if error.rows and changes.deleted[error.rows].any() and error.column not in spec.business_key:
+                live = {name: changes.rows[name] for name in changes.rows.column_names}
+                live[error.column] = blank(live[error.column], changes.deleted)
+                self._validate(spec, changes.with_columns(live))
+                return
+            fix = "Declare it as text under `columns`, or exclude it." if error.rows else "Rename or exclude it."
+            raise unfit(spec, changes, error.column, error.rows, str(error), fix) from None
+
+    def _values(self, column: str, limit: int | None) -> Iterator[Column]:
+        warehouse, name = self.warehouse, self.spec.name
+        tombstones = warehouse.describe(name).tombstones
+        places = [name, *([names.tombstones(name)] if tombstones is not None and column in tombstones.names else [])]
+        quoted, end = warehouse.quote(column), f" LIMIT {limit}" if limit else ""
+        selects = (
+            f"SELECT {quoted} FROM {warehouse.qualified(place)} WHERE {quoted} IS NOT NULL{end}" for place in places
+        )
+        return (chunk.column(0) for chunk in chain.from_iterable(map(warehouse.stream, selects)))
+
+
+def _nothing(schema: pa.Schema, keys: pa.Table, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
+    empty = pa.table({column.name: pa.nulls(0, column.type) for column in schema})
+    return empty.select([*keys.column_names, *columns, names.TOKEN]), empty.select([*keys.column_names, names.TOKEN])
+
+
+def _stamped(batch: Batch, draft: State) -> Batch:
+    times = pa.repeat(pa.scalar(draft.committed_at, types.TIMESTAMPTZ), batch.upserts.num_rows)
+    kept = tuple(name for name in batch.kept if name != names.LOADED_AT)
+    return replace(batch, upserts=batch.upserts.append_column(names.LOADED_AT, times), kept=kept)

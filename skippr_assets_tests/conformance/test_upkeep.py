@@ -1,0 +1,76 @@
+"""Tables that are not ours, not whole or too new; `reset` and `adopt`."""
+
+import pytest
+
+from skippr_assets.contract import names
+from skippr_assets.contract.errors import Refused
+from skippr_assets.warehouses.upkeep import WarehouseLedger, adopt, reset
+from skippr_assets_tests.kit import delete, insert, update
+
+
+def test_a_table_that_we_did_not_create_is_left_alone_until_adopted(orders, warehouse):
+    orders.sql(
+        "CREATE TABLE {table} AS SELECT 1 AS id, 'old' AS status UNION ALL SELECT 2, 'old' UNION ALL SELECT 3, 'old'"
+    )
+    with pytest.raises(Refused, match="adopt"):
+        orders.apply(insert(id=1, status="new", token=1))
+    with pytest.raises(Refused, match="will not drop"):
+        reset(warehouse, "orders")
+
+    assert adopt(warehouse, "orders", ["id"]).expected_rows == 3
+    receipt = orders.apply(update(id=1, status="new", token=-(2**63)), delete(id=2, token=0))
+
+    assert orders.rows() == [{"id": 1, "status": "new"}, {"id": 3, "status": "old"}]
+    assert receipt.state.expected_rows == 2
+
+
+def test_adopt_refuses_a_repeated_key(orders, warehouse):
+    orders.sql("CREATE TABLE {table} AS SELECT 7 AS id UNION ALL SELECT 7")
+
+    with pytest.raises(Refused, match="'id': 7"):
+        adopt(warehouse, "orders", ["id"])
+    assert warehouse.tables() == ["orders"]
+
+
+def test_adopting_our_own_table_accepts_its_count_and_keeps_its_tokens(orders, warehouse):
+    orders.apply(insert(id=1, n=1, token=5), delete(id=2, token=5))
+    orders.sql("INSERT INTO {table} (id, n) VALUES (3, 1)")
+
+    assert adopt(warehouse, "orders", []).expected_rows == 2
+    assert orders.apply(update(id=1, n=0, token=4), insert(id=2, n=0, token=4)).ignored == 2
+
+
+@pytest.mark.parametrize(("dropped", "advice"), [("table", "reset"), ("tombstones", "adopt"), ("companion", "adopt")])
+def test_a_missing_object_is_refused(orders, dropped, advice):
+    orders.apply(insert(id=1, token=1))
+    orders.sql(f"DROP TABLE {{{dropped}}}")
+
+    with pytest.raises(Refused, match=advice):
+        orders.apply(insert(id=2, token=2))
+
+
+def test_reset_lets_the_key_and_scheme_change(orders, warehouse):
+    before = orders.apply(insert(id=1, token=9), delete(id=2, token=9)).state
+    assert reset(warehouse, "orders")
+    assert warehouse.tables() == []
+
+    assert orders.apply(insert(id=2)).state.table_id != before.table_id
+    assert orders.rows() == [{"id": 2}]
+
+
+def test_a_newer_format_is_refused(orders):
+    orders.apply(insert(id=1, token=1))
+    orders.sql("UPDATE {companion} SET format_version = 2 WHERE newest")
+
+    with pytest.raises(Refused, match="Upgrade"):
+        orders.apply(insert(id=2, token=2))
+
+
+def test_the_ledger_lists_positions_and_no_staging_is_left(orders, warehouse):
+    ledger = WarehouseLedger(warehouse)
+    assert ledger.positions("orders") == []
+    for token, position in enumerate(["b", None, "a"]):
+        orders.apply(insert(id=1, token=token), position=position)
+
+    assert ledger.positions("orders") == ["b", "a"]
+    assert sorted(warehouse.tables()) == [names.companion("orders"), names.tombstones("orders"), "orders"]

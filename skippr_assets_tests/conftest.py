@@ -1,0 +1,49 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from skippr_assets_tests.kit import Table
+
+pytest_plugins = ["skippr_assets_tests.engines.duckdb"]
+
+ENGINES = ["duckdb", "motherduck_path"]
+
+os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false", DO_NOT_TRACK="1")
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--warehouse", help="run on this real warehouse: md:NAME or bigquery://project/dataset?location=EU"
+    )
+
+
+def pytest_configure(config):
+    if not config.getoption("--warehouse"):
+        os.environ["NO_GCE_CHECK"] = "true"
+
+
+def pytest_generate_tests(metafunc):
+    marked = any("engine" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "engine" in metafunc.fixturenames and not marked:
+        metafunc.parametrize("engine", ["real"] if metafunc.config.getoption("--warehouse") else ENGINES, indirect=True)
+
+
+@pytest.fixture
+def engine(request):
+    """An empty schema on each engine in turn. `kit.Engine` says what it offers."""
+    return request.getfixturevalue(f"{request.param}_engine")
+
+
+@pytest.fixture
+def warehouse(engine):
+    with engine.connect() as connected:
+        yield connected
+
+
+@pytest.fixture
+def orders(warehouse):
+    return Table(warehouse, "orders")

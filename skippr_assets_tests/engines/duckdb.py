@@ -1,0 +1,46 @@
+from contextlib import contextmanager
+from itertools import count
+
+import duckdb
+import pytest
+
+from skippr_assets.warehouses.duckdb.local import LocalDuckDB
+from skippr_assets.warehouses.duckdb.warehouse import DuckDBWarehouse
+
+
+class RemotePath(LocalDuckDB):
+    """The statements that go to MotherDuck, run on a local file."""
+
+    remote = True
+
+
+class DuckDBEngine:
+    def __init__(self, open_schema, examples):
+        self.open_schema, self.examples = open_schema, examples
+
+    def connect(self, schema=None):
+        return self.open_schema(schema or "raw")
+
+    @contextmanager
+    def failing(self, statement):
+        run, numbers, reached = DuckDBWarehouse._run, count(), []
+
+        def run_or_fail(warehouse, sql, *parameters):
+            if next(numbers) == statement:
+                reached.append(sql)
+                raise duckdb.IOException("injected failure")
+            return run(warehouse, sql, *parameters)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(DuckDBWarehouse, "_run", run_or_fail)
+            yield reached
+
+
+@pytest.fixture
+def duckdb_engine(tmp_path):
+    return DuckDBEngine(lambda schema: LocalDuckDB(tmp_path / "warehouse.duckdb", schema), examples=40)
+
+
+@pytest.fixture
+def motherduck_path_engine(tmp_path):
+    return DuckDBEngine(lambda schema: RemotePath(tmp_path / "warehouse.duckdb", schema), examples=10)
