@@ -63,10 +63,10 @@ def _with_key(spec: TableSpec, changes: Changes) -> Changes:
         return changes.with_columns(missing | dict(zip(changes.rows.column_names, changes.rows.columns, strict=True)))
     for name in spec.business_key:
         column = required(spec, changes.rows, changes.origin, name, "business_key")
-        if pa.types.is_nested(column.type) or types.normal(column.type) in (types.JSON, types.INTERVAL):
-            if not names.spelling(name, [*spec.columns, *spec.hash]):
-                found = f'business key "{name}" is {types.name(column.type)} in {changes.origin([])}'
-                raise refusal(spec.name, found, "A key is made of plain values: declare it as text under `columns`.")
+        plain = not pa.types.is_nested(column.type) and types.normal(column.type) not in (types.JSON, types.INTERVAL)
+        if not plain and not names.spelling(name, [*spec.columns, *spec.hash]):
+            found = f'business key "{name}" is {types.name(column.type)} in {changes.origin([])}'
+            raise refusal(spec.name, found, "A key is made of plain values: declare it as text under `columns`.")
         null = np.flatnonzero(mask(column.is_null(nan_is_null=True)))
         if len(null):
             found = f'business key "{name}" is null in {changes.origin(null.tolist())}'

@@ -89,7 +89,7 @@ class _Reader:
         if types.normal(column.type) != types.TEXT:
             return tokens.encode_signed([self._integers(names.TOKEN, column)]), Scheme("given:integer")
         text = exact(column, types.TEXT)
-        widths = pc.binary_length(text)
+        widths = pc.utf8_length(text)
         width = widths[0].as_py()
         self._refuse_rows(mask(pc.less_equal(text, tokens.ADOPTED)), f"{names.TOKEN} is empty or blank", "Fill it in.")
         self._refuse_rows(

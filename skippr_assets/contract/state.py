@@ -67,7 +67,7 @@ class State:
     ignored: int = 0
     format_version: int = FORMAT_VERSION
     table_id: str = field(default_factory=new_id)
-    """New after each `reset`, so that a table which started again is not taken for one that went back."""
+    """New after `reset` and `adopt`, so that a table which started again is not taken for one that went back."""
     hashed_columns: dict[str, str] = field(default_factory=dict)
     """For each hashed column, a fingerprint of its salt."""
     token_scheme: str | None = None

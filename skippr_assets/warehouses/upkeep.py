@@ -47,7 +47,7 @@ def read(
 
 
 def reset(warehouse: Warehouse, table: str) -> bool:
-    """Drop the table's three objects, and say whether there were any. The companion goes last, so this can be repeated."""
+    """Drop the three objects, and say whether there were any. The companion goes last, so this can be repeated."""
     objects = [table, names.tombstones(table), names.companion(table)]
     stored = warehouse.describe(table)
     if stored.state is None and stored.columns is not None:
@@ -77,7 +77,9 @@ def adopt(warehouse: Warehouse, table: str, key: Sequence[str]) -> State:
         warehouse.alter(table, key, Growth({token: types.TEXT}, {}))
         columns = columns.append(pa.field(token, types.TEXT))
     # Tokens without a companion follow an unknown scheme, so they cannot be compared with those to come.
-    unknown = f"{token} IS NULL OR {token} = ''" if state else "TRUE"
+    unknown = "TRUE"
+    if state and state.watermark:
+        unknown = f"{token} IS NULL OR LENGTH({token}) <> {len(state.watermark)}"
     warehouse.execute(f"UPDATE {target} SET {token} = '{tokens.ADOPTED}' WHERE {unknown}")
     if state is None:
         warehouse.drop([names.tombstones(table)])
@@ -98,6 +100,7 @@ def adopt(warehouse: Warehouse, table: str, key: Sequence[str]) -> State:
         counted,
         sequence=state.sequence + 1,
         batch_id=new_id(),
+        table_id=new_id(),
         run_id=None,
         committed_at=now(),
         first_token=None,

@@ -55,6 +55,10 @@ class Warehouse(ABC):
         """Running totals of what this engine charges for, such as `bytes_billed`."""
         return {}
 
+    def credential_fingerprint(self) -> str:
+        """A short one-way digest that changes with the credential. It makes no connection, and never raises."""
+        return ""
+
     # Names and types
 
     @abstractmethod
@@ -97,8 +101,10 @@ class Warehouse(ABC):
         """For these distinct keys: the stored rows (key, `columns`, token) and the tombstones (key, token)."""
 
     @abstractmethod
-    def verify(self) -> Iterator[tuple[str, str | None]]:
+    def verify(self, create: bool = True) -> Iterator[tuple[str, str | None]]:
         """Try `access_checks`. Yields each that passes with what was found, or with None if it does not apply.
+
+        Without `create`, a file or dataset that is missing is a failure of `location`, and is not made.
 
         Raises at the first broken boundary. The error's boundary picks the check that failed: `credentials`,
         `location`, the next unanswered `can_*` check for `permissions`, and otherwise `reachable`.

@@ -34,8 +34,10 @@ class LocalDuckDB(DuckDBWarehouse):
         self.path, self.lock_timeout, self.config = Path(path), lock_timeout, dict(config or {})
         self.address = f"{path}, schema {schema}"
 
-    def verify(self) -> Iterator[tuple[str, str | None]]:
+    def verify(self, create: bool = True) -> Iterator[tuple[str, str | None]]:
         yield "credentials", None
+        if not create and not self.path.exists():
+            raise WarehouseError(f"{self.path} does not exist.\nCorrect the warehouse's path.", "location")
         self._connected()
         yield "reachable", f"opened {self.path}"
         yield "location", self.address

@@ -1,0 +1,92 @@
+"""Everything that the command line prints, as text or as one JSON object."""
+
+from __future__ import annotations
+
+import json
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from skippr_assets.contract.errors import SkipprError
+
+if TYPE_CHECKING:
+    from skippr_assets.sources.source import Progress
+    from skippr_assets.sync import Outcome
+    from skippr_assets.verification.results import Result
+
+_COLOURS = {"passed": "green", "failed": "red", "not_run": "yellow"}
+
+
+class Printer:
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.status = 0
+
+    def done(self, text: str, **fields: Any) -> None:
+        click.echo(json.dumps(fields, default=str) if self.as_json else text)
+
+    def error(self, error: SkipprError) -> None:
+        self.status = error.exit_status
+        click.echo(str(error), err=True)
+        if self.as_json:
+            self.done("", passed=False, results=[], error=str(error), boundary=error.boundary)
+
+    def landed(self, outcome: Outcome) -> None:
+        lines, tables = [], []
+        for name, receipt in outcome.receipts.items():
+            error, state = outcome.errors.get(name), receipt.state
+            summary = {"rows": state and state.expected_rows, "watermark": state and state.watermark}
+            failure = {"error": error and str(error), "boundary": error and error.boundary}
+            figures = receipt.counts | {"batches": receipt.batches} | receipt.usage
+            tables.append({"table": name, **figures, **summary, "note": receipt.note, **failure})
+            if state and (receipt.batches or not error):
+                counts = ", ".join(f"{count:,} {what}" for what, count in receipt.counts.items())
+                note = f" ({receipt.note})" if receipt.note else ""
+                lines.append(
+                    f"{name}: {counts if receipt.batches else 'nothing new'}; {state.expected_rows:,} rows{note}"
+                )
+        if outcome.figures:
+            lines.append("source: " + ", ".join(f"{name} {value:,}" for name, value in outcome.figures.items()))
+        if lines or self.as_json:
+            self.done("\n".join(lines), passed=not outcome.errors, tables=tables, source=outcome.figures)
+        for message in dict.fromkeys(map(str, outcome.errors.values())):
+            click.echo(message, err=True)
+        self.status = max((error.exit_status for error in outcome.errors.values()), default=0)
+
+    def results(self, results: Sequence[Result]) -> None:
+        lines = []
+        for table, group in groupby(results, lambda result: result.table):
+            lines.append(click.style(table or "destination", bold=True))
+            for result in group:
+                status = click.style(f"{result.status.replace('_', ' '):8}", fg=_COLOURS[result.status])
+                if result.status == "failed":
+                    lines += [
+                        f"  {status}{result.check} [{result.boundary}]",
+                        textwrap.indent(result.message, " " * 12),
+                    ]
+                else:
+                    lines.append(f"  {status}{result.check:22}{result.message}")
+        counts = Counter(result.status for result in results)
+        lines.append(f"\n{counts['passed']} checks passed, {counts['failed']} failed, {counts['not_run']} not run.")
+        self.status = int(any(result.is_trouble for result in results))
+        self.done("\n".join(lines), passed=not self.status, results=[asdict(result) for result in results])
+
+    @contextmanager
+    def progress(self, title: str) -> Iterator[Progress]:
+        """A bar on a terminal's standard error, which goes when the work is done."""
+        if not sys.stderr.isatty():
+            yield lambda done, total: None
+            return
+        from rich.console import Console
+        from rich.progress import Progress as Bar
+
+        with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)

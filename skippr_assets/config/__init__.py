@@ -1,0 +1,1 @@
+"""Settings: from `skippr-assets.yaml`, a component or flags, to typed values that open nothing yet."""

@@ -1,0 +1,1 @@
+"""A live Postgres: a snapshot, then its log through logical replication."""
