@@ -5,9 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from skippr_assets_tests.kit import Table
 
-pytest_plugins = ["skippr_assets_tests.engines.duckdb"]
+pytest_plugins = [f"skippr_assets_tests.engines.{name}" for name in ("duckdb", "bigquery.fixtures")]
 
-ENGINES = ["duckdb", "motherduck_path"]
+ENGINES = ["duckdb", "motherduck_path", "bigquery"]
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false", DO_NOT_TRACK="1")
 

@@ -1,0 +1,288 @@
+"""Every request to Google: one dataset's tables and jobs, with timeouts, retries and errors that name a boundary."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import tenacity
+from google.api_core import exceptions
+from google.api_core.client_info import ClientInfo
+from google.auth.credentials import Credentials
+from google.auth.transport.requests import Request
+from google.cloud import bigquery
+
+from skippr_assets.contract.errors import ConfigError, Refused, WarehouseError
+from skippr_assets.contract.state import new_id
+from skippr_assets.warehouses.bigquery import credentials, errors, limits, sql, types
+
+T = TypeVar("T")
+
+ATTEMPTS = 6
+BACKOFF: tenacity.wait.wait_base = tenacity.wait_exponential_jitter(max=16)
+"""The attempts span half a minute, since BigQuery counts its rate limits over ten seconds."""
+_REQUEST_SECONDS = 60
+_ROWS_A_PAGE = 50_000
+
+
+class Dataset:
+    def __init__(
+        self,
+        project: str,
+        name: str,
+        location: str | None,
+        gcp_credentials: str | None,
+        maximum_bytes_billed: int | None,
+        labels: Mapping[str, str],
+        timeout: float,
+    ) -> None:
+        if not re.fullmatch(r"[a-z0-9][a-z0-9.:-]*", project):
+            raise ConfigError(f'"{project}" is not a Google Cloud project ID. Give the ID, not the display name.')
+        if not re.fullmatch(r"[A-Za-z0-9_]{1,1024}", name):
+            raise ConfigError(f'"{name}" is not a BigQuery dataset name, which holds letters, digits and _ only.')
+        self.project, self.name, self.location, self.timeout = project, name, location, timeout
+        self.usage = {"bytes_billed": 0, "jobs": 0}
+        self._gcp_credentials, self._maximum_bytes_billed, self._labels = gcp_credentials, maximum_bytes_billed, labels
+        self._reference = bigquery.DatasetReference(project, name)
+        self._found: bigquery.Dataset | None = None
+
+    def close(self) -> None:
+        """Forget the credentials too, so that a rotated key is used from the next request."""
+        if client := vars(self).pop("_client", None):
+            client.close()
+        vars(self).pop("_credentials", None)
+        self._found = None
+
+    def qualified(self, table: str) -> str:
+        return sql.quote(f"{self.project}.{self.name}.{table}")
+
+    def sign_in(self) -> str:
+        """Trade the credentials for a token, and say whose they are."""
+        with self._explained():
+            self._retrying()(self._credentials.refresh, partial(Request(), timeout=self._limits["timeout"]))
+        return getattr(self._credentials, "service_account_email", "application default credentials")
+
+    # The dataset
+
+    def get(self) -> bigquery.Dataset | None:
+        """The dataset, if it exists. One that lies outside the declared location is refused."""
+        found = self._found or self._unless_missing(self._client.get_dataset, self._reference)
+        if found and self.location and found.location.lower() != self.location.lower():
+            raise WarehouseError(
+                f"{self.project}.{self.name} lies in {found.location}, not in the declared location {self.location}.\n"
+                f"A dataset cannot move. Set `location` to {found.location}, or name another dataset.",
+                "location",
+            )
+        self._found = found
+        return found
+
+    def create(self) -> bigquery.Dataset:
+        """The dataset, created if it is missing, and fit to hold new tables."""
+        if (found := self.get()) is None:
+            wanted = bigquery.Dataset(self._reference)
+            wanted.location = self.location
+            with self._explained():
+                self._client.create_dataset(wanted, exists_ok=True, **self._limits)
+            found = self.get() or wanted
+        refuse_collation(f"{self.project}.{self.name}", found.to_api_repr().get("defaultCollation"))
+        return found
+
+    def neighbours_with(self, table: str) -> Iterator[str]:
+        """The project's other datasets in which the account can see this table."""
+        with self._explained():
+            for other in self._client.list_datasets(**self._limits) if limits.is_table_name(table) else ():
+                if other.dataset_id != self.name:
+                    with suppress(exceptions.NotFound, exceptions.Forbidden):
+                        self._client.get_table(other.reference.table(table), **self._limits)
+                        yield other.dataset_id
+
+    # Tables. These requests are free, and are not jobs.
+
+    def table_names(self) -> list[str]:
+        with self._explained():
+            listed = self._client.list_tables(self._reference, page_size=1000, **self._limits) if self.get() else ()
+            return sorted(table.table_id for table in listed if table.table_type == "TABLE")
+
+    def get_table(self, table: str) -> bigquery.Table | None:
+        if not limits.is_table_name(table) or not self.get():
+            return None
+        return self._unless_missing(self._client.get_table, self._reference.table(table))
+
+    def create_table(
+        self, table: str, columns: pa.Schema, clustering: Sequence[str] = (), expires: datetime | None = None
+    ) -> None:
+        wanted = bigquery.Table(self._reference.table(table), types.to_fields(columns))
+        if clustering:
+            wanted.clustering_fields = list(clustering)
+        if expires:
+            wanted.expires = expires
+        with self._explained(), suppress(exceptions.Conflict):
+            self._client.create_table(wanted, **self._limits)
+
+    def update_table(self, table: bigquery.Table, field: str) -> bigquery.Table:
+        """Raises `Conflict` if the table has changed since it was fetched."""
+        with self._explained():
+            return self._client.update_table(table, [field], **self._limits)
+
+    def drop_table(self, table: str) -> None:
+        if limits.is_table_name(table):
+            with self._explained():
+                self._client.delete_table(self._reference.table(table), not_found_ok=True, **self._limits)
+
+    def list_rows(self, table: bigquery.Table, most: int | None = None) -> pa.Table:
+        with self._explained():
+            return self._arrow(self._client.list_rows(table, max_results=most, **self._limits)).read_all()
+
+    # Jobs
+
+    def run(
+        self, statement: str, values: Mapping[str, pa.Scalar] | None = None, table: str | None = None, **options: Any
+    ) -> bigquery.QueryJob:
+        """Run a statement or a script to its end. `table` labels the job; `options` are `QueryJobConfig`'s."""
+        parameters = [
+            bigquery.ScalarQueryParameter(name, types.name(value.type), value.as_py())
+            for name, value in (values or {}).items()
+        ]
+        config = bigquery.QueryJobConfig(query_parameters=parameters, **self._job_options(table), **options)
+        if self._maximum_bytes_billed is not None:
+            config.maximum_bytes_billed = self._maximum_bytes_billed
+        once: dict[str, Any] = {**self._limits, "retry": None, "job_retry": None}
+        return self._job(lambda **job: self._client.query(statement, config, **job, **once))
+
+    def results(self, job: bigquery.QueryJob) -> pa.RecordBatchReader:
+        with self._explained():
+            return self._arrow(job.result(page_size=_ROWS_A_PAGE, job_retry=None, **self._limits))
+
+    def load(self, staging: str, columns: pa.Schema, parquet: pa.Buffer, table: str) -> None:
+        lists = bigquery.ParquetOptions()
+        lists.enable_list_inference = True
+        config = bigquery.LoadJobConfig(
+            source_format="PARQUET",
+            schema=types.to_fields(columns),
+            parquet_options=lists,
+            decimal_target_types=["NUMERIC", "BIGNUMERIC"],
+            create_disposition="CREATE_NEVER",  # a table that the load made would never expire
+            write_disposition="WRITE_APPEND",
+            **self._job_options(table),
+        )
+        upload = partial(
+            self._client.load_table_from_file,
+            destination=self._reference.table(staging),
+            size=parquet.size,
+            job_config=config,
+            num_retries=0,
+            timeout=self.timeout,
+        )
+        self._job(lambda **job: upload(pa.BufferReader(parquet), **job))
+
+    def _job(self, submit: Callable[..., T]) -> T:
+        """The work gets a new job id only once its last job is known to have failed, so it never runs twice."""
+        found = self.get()
+        location = found.location if found else self.location
+
+        def attempt() -> Any:
+            identity: dict[str, Any] = {"job_id": f"skippr_assets_{new_id()}", "location": location}
+            with self._explained():  # past here the outcome would be unknown, so the caller must not try again
+                try:
+                    job = self._retrying()(submit, **identity)
+                except exceptions.Conflict:  # it did arrive, and only the reply was lost
+                    job = self._client.get_job(**identity, **self._limits)
+                self.usage["jobs"] += 1
+                self._wait(job)
+            self.usage["bytes_billed"] += getattr(job, "total_bytes_billed", None) or 0
+            if job.error_result:
+                raise exceptions.BadRequest(job.error_result.get("message", ""), errors=[job.error_result])
+            return job
+
+        with self._explained():
+            done: T = self._retrying()(attempt)
+        return done
+
+    def _wait(self, job: Any) -> None:
+        polling = tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda done: not done),
+            wait=tenacity.wait_exponential(multiplier=0.1, exp_base=1.5, max=5),
+            stop=tenacity.stop_after_delay(self.timeout),
+        )
+        try:
+            polling(job.done, **self._limits)
+        except tenacity.RetryError:
+            with suppress(*errors.FAILURES):
+                job.cancel(**self._limits)
+            raise WarehouseError(
+                f"{self.project}.{self.name}: job {job.job_id} did not end within {self.timeout:g} s, and was told "
+                "to stop.\nRun it again, which is safe. If the work needs longer, raise `timeout`.",
+                "network",
+            ) from None
+
+    def _job_options(self, table: str | None) -> dict[str, Any]:
+        labels = {"tool": "skippr-assets", **({"table": table} if table else {}), **self._labels}
+        return {
+            "labels": {_label(key): _label(value) for key, value in labels.items()},
+            "job_timeout_ms": int(self.timeout * 1000),
+        }
+
+    def _arrow(self, rows: bigquery.table.RowIterator) -> pa.RecordBatchReader:
+        schema = types.from_fields(rows.schema)
+
+        def pages() -> Iterator[pa.RecordBatch]:
+            with self._explained():
+                yield from (page.cast(schema) for page in rows.to_arrow_iterable() if page.num_rows)
+
+        return pa.RecordBatchReader.from_batches(schema, pages())
+
+    # Requests
+
+    @cached_property
+    def _credentials(self) -> Credentials:
+        return credentials.load(self._gcp_credentials)
+
+    @cached_property
+    def _client(self) -> bigquery.Client:
+        agent = ClientInfo(user_agent="skippr-assets")  # type: ignore[no-untyped-call]
+        return bigquery.Client(self.project, self._credentials, client_info=agent)
+
+    @property
+    def _limits(self) -> dict[str, Any]:
+        """By default the client has no timeout, and retries for ten minutes."""
+        return {"retry": self._retrying().wraps, "timeout": min(self.timeout, _REQUEST_SECONDS)}
+
+    def _retrying(self) -> tenacity.Retrying:
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_exception(errors.is_passing),
+            wait=BACKOFF,
+            stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_before_delay(self.timeout),
+            reraise=True,
+        )
+
+    def _unless_missing(self, get: Callable[..., T], reference: object) -> T | None:
+        with self._explained():
+            try:
+                return get(reference, **self._limits)
+            except exceptions.NotFound as error:
+                if "Not found: Project" in error.message:
+                    raise
+                return None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except errors.FAILURES as error:
+            raise errors.explain(error, self.project, self.name) from None
+
+
+def refuse_collation(place: str, collation: str | None) -> None:
+    if collation:
+        raise Refused(
+            f'{place} compares text under the collation "{collation}", which would take the keys "a" and "A" for one.\n'
+            "Nothing was written. Use a dataset and a table that have no collation.",
+            "location",
+        )
+
+
+def _label(text: str) -> str:
+    return re.sub(r"[^a-z0-9_-]", "_", text.lower())[:63]

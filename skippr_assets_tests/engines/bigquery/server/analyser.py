@@ -1,0 +1,132 @@
+"""Checks SQL with ZetaSQL, the front end that BigQuery is built on, since the emulator accepts much that it would not.
+
+Usage: analyser.py CACHE_DIRECTORY compiles the WebAssembly build into that cache.
+"""
+
+import ctypes
+import json
+import re
+import sys
+from pathlib import Path
+
+import wasmtime
+from zetasql.core import wasm_client
+from zetasql.core.exceptions import ServerError
+from zetasql.wasi import get_wasm_path
+from zetasql.wasi._pb2.zetasql.local_service import local_service_pb2 as service
+from zetasql.wasi._pb2.zetasql.proto import options_pb2
+from zetasql.wasi._pb2.zetasql.public import options_pb2 as public
+from zetasql.wasi._pb2.zetasql.public import type_pb2
+from zetasql.wasi._pb2.zetasql.resolved_ast import resolved_node_kind_pb2 as nodes
+
+KINDS = {"INTEGER": "INT64", "FLOAT": "DOUBLE", "FLOAT64": "DOUBLE", "BOOLEAN": "BOOL"}
+NOT_IN_BIGQUERY = re.compile(
+    "ARRAY_EQUALITY|ARRAY_ORDERING|GROUP_BY_ARRAY|JSON_TYPE_COMPARISON|AGGREGATE_FILTERING|WITH_GROUP_ROWS"
+)
+QUOTED = r"""`(?:\\.|[^`\\])*`|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
+STATEMENT = re.compile(rf"(?:{QUOTED}|[^;])+")
+TABLE = re.compile(r"`([a-z0-9-]+)\.(\w+)\.([^`]+)`")
+PARSED_ONLY = re.compile(r"(IF|END|SET|ALTER|DROP)\b")
+"""This build cannot analyse procedural statements or SET DATA TYPE."""
+
+
+class Rejected(Exception):
+    pass
+
+
+class Client(wasm_client.WasmClient):
+    """The package's own client copies byte by byte."""
+
+    def write_bytes(self, ptr, data):
+        ctypes.memmove(self.address(ptr), data, len(data))
+
+    def read_bytes(self, ptr, size):
+        return ctypes.string_at(self.address(ptr), size)
+
+    def address(self, ptr):
+        return ctypes.addressof(self.memory.data_ptr().contents) + ptr
+
+
+class Analyser:
+    def __init__(self, cache):
+        def cached():
+            config = wasmtime.Config()
+            config.cache, config.cranelift_opt_level = str(cache / "wasmtime.toml"), "none"
+            return config
+
+        wasm_client.Config = cached
+        self.client, self.passed = Client(get_wasm_path()), set()
+        everything = service.LanguageOptionsRequest(maximum_features=True)
+        features = self.call("GetLanguageOptions", everything, options_pb2.LanguageOptionsProto)
+        self.language = options_pb2.LanguageOptionsProto(
+            product_mode=public.PRODUCT_EXTERNAL,
+            reserved_keywords=["QUALIFY"],
+            supported_statement_kinds=[kind for name, kind in nodes.ResolvedNodeKind.items() if name.endswith("_STMT")],
+            enabled_language_features=[
+                feature
+                for feature in features.enabled_language_features
+                if not NOT_IN_BIGQUERY.search(public.LanguageFeature.Name(feature))
+            ],
+        )
+
+    def check(self, script, parameters, columns_of):
+        """`columns_of(project, dataset, table)` gives a table's fields, or None if it is missing."""
+        tables = {match[0]: columns_of(*match.groups()) for match in TABLE.finditer(script)}
+        kinds = {one["name"]: one["parameterType"]["type"] for one in parameters}
+        shape = json.dumps([TABLE.sub("t", script), list(tables.values()), kinds])
+        if shape not in self.passed:
+            self.call("Parse", service.ParseRequest(sql_statement=script, options=self.language, allow_script=True))
+            self.analyse(script, kinds, tables)
+            self.passed.add(shape)
+
+    def analyse(self, script, parameters, tables):
+        request = service.AnalyzeRequest()
+        options, catalog = request.options, request.simple_catalog
+        options.language_options.CopyFrom(self.language)
+        catalog.builtin_function_options.language_options.CopyFrom(self.language)
+        for name, kind in parameters.items():
+            options.query_parameters.add(name=name, type=to_type({"type": kind}))
+        for quoted, fields in tables.items():
+            if fields is not None:
+                add_table(catalog, quoted.strip("`"), [(field["name"], to_type(field)) for field in fields])
+        for statement in filter(None, map(str.strip, STATEMENT.findall(script))):
+            if declared := re.match(r"DECLARE (\w+) (\w+)", statement):
+                catalog.constant.add(name_path=[declared[1]], type=to_type({"type": declared[2]})).value.SetInParent()
+            elif not PARSED_ONLY.match(statement):
+                request.sql_statement = statement
+                try:
+                    resolved = self.call("Analyze", request, service.AnalyzeResponse).resolved_statement
+                except Rejected as error:
+                    if "Table not found: `" in str(error) and None in tables.values():
+                        return  # the emulator says so as BigQuery does
+                    raise Rejected(f"{error} in {statement}") from None
+                if temporary := re.match(r"CREATE TEMP TABLE (\w+)", statement):
+                    created = resolved.resolved_create_statement_node.resolved_create_table_stmt_base_node
+                    columns = created.resolved_create_table_as_select_stmt_node.output_column_list
+                    add_table(catalog, temporary[1], [(one.name, one.column.type) for one in columns])
+
+    def call(self, method, request, response=service.ParseResponse):
+        try:
+            return self.client.call_grpc_func(f"ZetaSqlLocalService_{method}", request, response)
+        except ServerError as error:
+            raise Rejected(str(error)) from None
+
+
+def add_table(catalog, name, columns):
+    table = catalog.table.add(name=name)
+    for column, kind in columns:
+        table.column.add(name=column, type=kind, is_writable_column=True)
+
+
+def to_type(field):
+    if field.get("mode") == "REPEATED":
+        items = type_pb2.ArrayTypeProto(element_type=to_type(field | {"mode": None}))
+        return type_pb2.TypeProto(type_kind=type_pb2.TYPE_ARRAY, array_type=items)
+    if field.get("fields"):
+        parts = [type_pb2.StructFieldProto(field_name=one["name"], field_type=to_type(one)) for one in field["fields"]]
+        return type_pb2.TypeProto(type_kind=type_pb2.TYPE_STRUCT, struct_type=type_pb2.StructTypeProto(field=parts))
+    return type_pb2.TypeProto(type_kind=f"TYPE_{KINDS.get(field['type'], field['type'])}")
+
+
+if __name__ == "__main__":
+    Analyser(Path(sys.argv[1]))

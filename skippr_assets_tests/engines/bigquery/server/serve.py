@@ -1,0 +1,135 @@
+"""Runs in the emulator's own environment: local-bigquery, made to work offline, with every query analysed first.
+
+Usage: serve.py SOCKET_FD DATA_DIRECTORY CACHE_DIRECTORY. It ends when its standard input closes.
+"""
+
+import os
+import socket
+import sys
+import threading
+from pathlib import Path
+
+import duckdb
+import uvicorn
+from analyser import Analyser, Rejected
+from local_bigquery import app
+from local_bigquery.catalog import tables
+from local_bigquery.engine import database, types
+from local_bigquery.errors import BigQueryError
+from local_bigquery.jobs import load, merge, query, runner, store
+from local_bigquery.settings import settings
+
+
+class Wrapper:
+    def __init__(self, wrapped):
+        self.wrapped = wrapped
+
+    def __getattr__(self, name):
+        return getattr(self.wrapped, name)
+
+
+class InMemory(Wrapper):
+    """The emulator's connection, without the DuckLake extension that it would download."""
+
+    def execute(self, sql, *parameters):
+        if sql.endswith("AS emulator"):
+            sql = "ATTACH ':memory:' AS emulator"
+        return None if sql.startswith("SET ducklake") else self.wrapped.execute(sql, *parameters)
+
+
+class Unnested(Wrapper):
+    """The emulator's MERGE probes with BEGIN, which would abort the transaction that it is in."""
+
+    def execute(self, sql, *parameters):
+        if sql == "BEGIN" and len({self.wrapped.execute("SELECT txid_current()").fetchone() for _ in range(2)}) == 1:
+            raise duckdb.TransactionException("already in a transaction")
+        return self.wrapped.execute(sql, *parameters)
+
+
+def work_offline():
+    connect = duckdb.connect
+    offline = {"autoinstall_known_extensions": False, "threads": 1}
+    duckdb.connect = lambda config: InMemory(connect(config=config | offline))
+
+    def attach(connection, project):
+        connection.execute(f"ATTACH ':memory:' AS {database.quote(project)}")
+        database._attached.add(project)
+
+    database.FUNCTIONS = [path for path in database.FUNCTIONS if path.name != "geography.sql"]
+    database._attach = attach
+    database.projects = lambda: sorted(database._attached)
+
+
+def close_gaps():
+    run_merge, alter = merge.run, tables._alter
+    merge.run = lambda cursor, *rest: run_merge(Unnested(cursor), *rest)
+    load._decoded = lambda expression, *_: expression  # Parquet holds bytes as they are, not in base64
+    runner.SUBMIT_WAIT_MS = 120_000
+
+    def alter_structs_too(project, dataset, table, fields):
+        alter(project, dataset, table, fields)
+        for field in fields:
+            if field.fields:
+                column = f"{database.quote(field.name)} TYPE {types.duckdb_type(field)}"
+                database.execute(f"ALTER TABLE {tables.name(project, dataset, table)} ALTER {column}")
+
+    tables._alter = alter_structs_too
+
+
+def keep_jobs_in_memory():
+    """Saving a job, and one for each statement of a script, takes longer than running it."""
+    jobs = {}
+
+    def save(job):
+        jobs[job.jobReference.jobId] = job
+        return job
+
+    store.save, store.load = save, lambda project, job_id: jobs.get(job_id)
+    return jobs
+
+
+def analyse_queries(analyser):
+    execute = query.execute
+
+    def columns(*table):
+        return [field.dump() for field in tables.columns(*table)] if database.objects(*table) else None
+
+    def analyse_and_execute(cursor, project, job_id, config, **options):
+        try:
+            analyser.check(config.query, [one.dump() for one in config.queryParameters or ()], columns)
+        except Rejected as error:
+            raise BigQueryError("invalidQuery", f"ZetaSQL: {error}") from None
+        return execute(cursor, project, job_id, config, **options)
+
+    query.execute = analyse_and_execute
+
+
+def forget_everything(jobs):
+    jobs.clear()
+    for project in database._attached - {settings.default_project_id}:
+        database.execute(f"DETACH {database.quote(project)}")
+        database._attached.remove(project)
+    database.execute("DROP SCHEMA emulator._results CASCADE; CREATE SCHEMA emulator._results")
+    database.execute("DELETE FROM emulator.tables; DELETE FROM emulator.datasets")
+
+
+def end_with_parent():
+    sys.stdin.read()
+    os._exit(0)
+
+
+def main(descriptor, data, cache):
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    settings.data_dir = Path(data)
+    work_offline()
+    close_gaps()
+    jobs = keep_jobs_in_memory()
+    analyse_queries(Analyser(Path(cache)))
+    database.connection()
+    app.add_api_route("/reset", lambda: forget_everything(jobs), methods=["POST"])
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=3600))
+    server.run([socket.socket(fileno=int(descriptor))])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
