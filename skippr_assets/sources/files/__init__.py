@@ -1,0 +1,1 @@
+"""Change files: finding them, remembering them, and one reader for each format."""

@@ -1,0 +1,134 @@
+"""A table's parsed stretches as batches: small files together, large ones in parts, ties never split."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skippr_assets.contract import names, types
+from skippr_assets.contract.changes import Changes
+from skippr_assets.contract.flat import flat_changes
+from skippr_assets.contract.table import TableSpec
+from skippr_assets.contract.values import Column
+from skippr_assets.sources.files import joining, memory, spool
+from skippr_assets.sources.files.memory import Mark
+
+BATCH_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One table's changes in one stretch of a file."""
+
+    load: Callable[[], Changes]
+    schema: pa.Schema
+    mark: Mark
+    corrects: bool = False
+    """It starts with a record that was landed before its line had ended."""
+
+
+@dataclass
+class Batcher:
+    spec: TableSpec
+    stored_scheme: Callable[[], str | None]
+    follows: str | None
+    """The position that the next batch comes after, or None if it may come after any."""
+    _pending: list[tuple[Changes, Mark]] = field(default_factory=list)
+    _types: joining.Types = field(default_factory=dict)
+    _bytes: int = 0
+
+    def batches(self, inputs: Sequence[Sequence[Piece]], done: Callable[[Piece], None]) -> Iterator[Changes]:
+        """Each input is typed as a whole."""
+        for pieces in inputs:
+            common = joining.common_types([one.schema for one in pieces], lambda: (one.load() for one in pieces))  # noqa: B023
+            for piece in pieces:
+                changes = joining.retyped(piece.load(), common)
+                if self._pending and not self._joins(changes):
+                    yield self._batch()
+                self._add(changes, piece.mark)
+                if piece.corrects:
+                    yield self._batch(corrects=True)
+                done(piece)
+        if self._pending:
+            yield self._batch()
+
+    def _add(self, changes: Changes, mark: Mark) -> None:
+        self._pending.append((changes, mark))
+        self._bytes += spool.size(changes)
+        for column in changes.rows.schema:
+            if pa.types.is_null(self._types.get(column.name, pa.null())):
+                self._types[column.name] = column.type
+
+    def _joins(self, changes: Changes) -> bool:
+        last = next((one for one, _ in reversed(self._pending) if len(one) or one.floor), None)
+        if last is None or not (len(changes) or changes.floor):
+            return True
+        if changes.floor or changes.scheme != last.scheme:
+            return False
+        if last.tokens is None and set(changes.rows.column_names) != set(last.rows.column_names):
+            return False  # flat files with other columns may be ordered in another way
+        for column in changes.rows.schema:
+            spelt = names.spelling(column.name, self._types) if column.name not in self._types else column.name
+            kinds = [column.type, self._types[spelt]] if spelt else []
+            numeric = last.tokens is not None and all(map(types.is_number, kinds))
+            if spelt not in (None, column.name) or not (numeric or joining.widest(kinds) is not None):
+                return False
+        tied = (
+            last.tokens is not None
+            and changes.tokens is not None
+            and len(last) > 0
+            and last.tokens[-1] == changes.tokens[0]
+        )
+        return self._bytes < BATCH_BYTES * (1.5 if tied else 1)
+
+    def _batch(self, *, corrects: bool = False) -> Changes:
+        pending, follows = self._pending, self.follows
+        self._pending, self._types, self._bytes = [], {}, 0
+        batch = self._finished(pending)
+        if corrects and batch.scheme:
+            batch = replace(batch, scheme=replace(batch.scheme, clock=True))
+        if follows is not None and not self.spec.snapshot:
+            self.follows = batch.position
+        return batch
+
+    def _finished(self, pending: Sequence[tuple[Changes, Mark]]) -> Changes:
+        changes = joining.together([changes for changes, _ in pending])
+        position = memory.position(list({mark.name: mark for _, mark in pending}.values()))
+        # A log's own position orders its changes. `order_by` stands in only for a clock, or for nothing.
+        ordered = changes.scheme is not None and not (changes.scheme.clock and self.spec.order_by and not changes.floor)
+        spec = self.spec.model_copy(update={"order_by": ()}) if ordered else self.spec
+        flat = flat_changes(spec, self._with_given_tokens(changes), changes.origin)
+        kept = set(flat.rows.column_names)
+        changes = replace(
+            changes,
+            rows=flat.rows,
+            deleted=changes.deleted | flat.deleted,
+            tokens=changes.tokens if ordered else flat.tokens,
+            scheme=changes.scheme if ordered else flat.scheme,
+            omitted={name: cells & ~flat.deleted for name, cells in changes.omitted.items() if name in kept},
+            texts={name: text for name, text in changes.texts.items() if name in kept},
+            position=position,
+        )
+        return joining.with_key_changes(changes, spec.business_key) if ordered else changes
+
+    def _with_given_tokens(self, changes: Changes) -> pa.Table:
+        """Digits are integers or fixed-width hex. The table's scheme says which, once it has one."""
+        name = names.spelling(names.TOKEN, changes.rows.column_names)
+        if name is None or not len(changes):
+            return changes.rows
+        column, scheme = changes.rows[name], self.stored_scheme() or ""
+        text = changes.texts.get(name)
+        if text is not None and (
+            scheme.startswith("given:text")
+            or (not scheme and _all_match(text, "[0-9a-f]{16}|[0-9a-f]{20,}"))
+            or (pa.types.is_floating(column.type) and _all_match(text, "[0-9a-f]+"))
+        ):
+            column = text
+        elif scheme == "given:integer" and column.type == types.TEXT and _all_match(column, r"\d{1,18}"):
+            column = column.cast(pa.int64())
+        return changes.rows.set_column(changes.rows.column_names.index(name), name, column)
+
+
+def _all_match(text: Column, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(text, f"^({pattern})$")).as_py())

@@ -1,0 +1,181 @@
+"""JSON taken apart by DuckDB's parser into cells: columns that hold each value's JSON text, with every digit."""
+
+import json
+import re
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from skippr_assets.contract import types
+from skippr_assets.contract.values import Column, Mask, Rows, blank, failing_rows, mask
+from skippr_assets.sources.files import numbers
+from skippr_assets.sources.files.faults import NESTING, BadInput, limit_columns
+from skippr_assets.sources.files.records import Numbers
+
+# The parser reads a fraction as a double, unless it overflows one: then it keeps the text. This makes it overflow.
+_KEEP = "e+987654321"
+_STRING = r'"(?:[^"\\]|\\.)*"'
+_STRING_OR_FRACTION = re.compile(rf"{_STRING}|(\d+\.\d+(?:[eE][-+]?\d{{1,3}}(?!\d))?+)(?![eE\d])")
+_MOST_CELLS = 200_000_000
+
+_threads = threading.local()
+
+
+@dataclass(frozen=True)
+class Objects:
+    cells: dict[str, Column]
+    absent: dict[str, Mask]
+    """For the fields that some objects lack, which those are."""
+
+
+def extract(documents: Column, paths: Sequence[str], where: Numbers) -> dict[str, Column]:
+    """The values at these paths: strings without their quotes, anything else as JSON."""
+    try:
+        found = _select(f"json_extract_string(j, {[f'$.{path}' for path in paths]})", documents)
+    except ValueError:
+        refuse_invalid(documents, where)
+        raise
+    return {path: pc.list_element(found, place) for place, path in enumerate(paths)}
+
+
+def refuse_invalid(documents: Column, where: Numbers) -> None:
+    where.refuse(mask(pc.invert(_select("json_valid(j)", documents))), "a record is cut off or is not valid JSON")
+
+
+def objects(documents: Column, where: Numbers) -> Objects:
+    """The fields of JSON objects. A null document has none."""
+    try:
+        maps = _fields(documents)
+    except ValueError:
+        refuse_invalid(documents, where)
+        found = f"a field is named twice in {where(failing_rows(documents, _fields))}"
+        raise BadInput(found, "Rename or remove one of them.") from None
+    where.refuse(mask(maps.is_null()) & mask(documents.is_valid()), "a row is not a JSON object")
+    keys, count = maps.keys.dictionary_encode(), len(maps)
+    limit_columns(len(keys.dictionary), where([]))
+    if len(keys.dictionary) * count > _MOST_CELLS:
+        raise BadInput(
+            f"the records of {where([])} share too few of their fields", "Keep such data in one JSON column."
+        )
+    places = np.full((len(keys.dictionary), count), -1, np.int32)
+    places[keys.indices.to_numpy(), np.repeat(np.arange(count), np.diff(maps.offsets))] = np.arange(len(keys))
+    named = dict(zip(keys.dictionary.to_pylist(), places, strict=True))
+    return Objects(
+        {name: maps.items.take(pa.array(rows, mask=rows < 0)) for name, rows in named.items()},
+        {name: rows < 0 for name, rows in named.items() if rows.min() < 0},
+    )
+
+
+def items(cells: Column) -> Column:
+    """JSON arrays as lists of cells."""
+    return _select("""json_transform(j, '["JSON"]')""", cells)
+
+
+def first_bytes(cells: Column) -> npt.NDArray[np.uint8]:
+    """Each cell's first byte, which tells its kind; 0 for a null."""
+    offsets, data = _buffers(cells)
+    if not len(data):
+        return np.zeros(len(cells), np.uint8)
+    found = data.take(offsets[:-1], mode="clip")
+    return found * mask(cells.is_valid()) if cells.null_count else found
+
+
+def holds(cells: Column, characters: bytes) -> bool:
+    """Whether any of these bytes is in any cell."""
+    offsets, data = _buffers(cells)
+    text = data[offsets[0] : offsets[-1]].tobytes()
+    return any(character in text for character in characters)
+
+
+def plain(cells: Column) -> Column:
+    """Cells as text: a string's content, and any other value as it was written."""
+    quoted = first_bytes(cells) == ord('"')
+    count = int(quoted.sum())
+    if count == len(cells) - cells.null_count and not holds(cells, b"\\"):
+        return pc.binary_slice(cells.view(pa.binary()), 1, -1).view(types.TEXT)
+    written = pc.replace_substring(cells, _KEEP, "") if holds(cells, b"+") else cells
+    return pc.if_else(quoted, _select("j ->> '$'", blank(cells, ~quoted)), written) if count else written
+
+
+def documents(cells: Column, where: Numbers) -> Column:
+    """Cells as a column of type JSON."""
+    for row in np.flatnonzero(mask(pc.greater(pc.binary_length(cells), 2 * NESTING))):
+        text = cells[row].as_py()
+        if text.count("[") + text.count("{") > NESTING and _depth(cells[row : row + 1]) > NESTING:
+            raise BadInput(f"a value is nested more than {NESTING} deep in {where([int(row)])}", "Send it as a string.")
+    return pa.ExtensionArray.from_storage(types.JSON, pc.replace_substring(cells, _KEEP, ""))
+
+
+def keeping_digits(lines: Column) -> Column:
+    """The same JSON, with each fraction that a double would round written so that the parser leaves it alone."""
+    offsets, data = _buffers(lines)
+    points = np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(".")) + offsets[0]
+    starts, ends = _past_digits(data, points, -1) + 1, _past_digits(data, points, 1)
+    long = (ends - starts > 16) & (starts < points) & (ends > points + 1)
+    long[long] &= starts[long] >= np.concatenate([[0], ends[long][:-1]])
+    if not long.any():
+        return lines
+    edges = np.column_stack([starts[long], ends[long]]).ravel().astype(np.int32)
+    spans = pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), lines.buffers()[2])
+    changed = np.zeros(len(lines), np.bool_)
+    doubtful = numbers.rounded(spans.take(np.arange(0, len(spans), 2)))
+    changed[np.searchsorted(offsets, starts[long][doubtful], "right") - 1] = True
+    if not changed.any():
+        return lines
+    rewritten = [_STRING_OR_FRACTION.sub(_kept, line) for line in lines.filter(changed).to_pylist()]
+    return pc.replace_with_mask(lines, pa.array(changed), pa.array(rewritten, types.TEXT))
+
+
+def parses(record: bytes) -> bool:
+    try:
+        json.loads(record, parse_int=str)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _kept(match: re.Match[str]) -> str:
+    if match[1] is None or Decimal(match[1]) == Decimal(repr(float(match[1]))):
+        return match[0]
+    return f"{Decimal(match[1]):f}{_KEEP}"
+
+
+def _past_digits(data: npt.NDArray[np.uint8], points: Rows, step: int) -> Rows:
+    """From each point, the place of the first byte in that direction that is no digit, or the 40th that is."""
+    places, moving = points + step, np.arange(len(points))
+    for _ in range(40):
+        moving = moving[data.take(places[moving], mode="clip") - np.uint8(ord("0")) < 10]
+        places[moving] += step
+    return np.clip(places, -1, len(data))
+
+
+def _depth(cell: Column) -> int:
+    text = np.frombuffer(pc.replace_substring_regex(cell, _STRING, "")[0].as_py().encode(), np.uint8)
+    return int(np.cumsum(np.isin(text, list(b"[{")).astype(np.int32) - np.isin(text, list(b"]}"))).max(initial=0))
+
+
+def _fields(documents: Column) -> Column:
+    return _select("""json_transform(j, '"MAP(VARCHAR, JSON)"')""", documents)
+
+
+def _buffers(cells: Column) -> tuple[npt.NDArray[np.int32], npt.NDArray[np.uint8]]:
+    _, offsets, data = cells.buffers()
+    return np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset), np.frombuffer(data or b"", np.uint8)
+
+
+def _select(expression: str, column: Column) -> Column:
+    """An expression over the column `j`, on this thread's own parser."""
+    if not hasattr(_threads, "parser"):
+        _threads.parser = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    try:
+        found = _threads.parser.from_arrow(pa.table({"j": column})).project(expression).to_arrow_table().column(0)
+    except (duckdb.InvalidInputException, duckdb.ConversionException):
+        raise ValueError("the parser refused a document") from None  # its own message would quote the record
+    return found.chunk(0) if found.num_chunks == 1 else found.combine_chunks()
