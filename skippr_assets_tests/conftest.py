@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from skippr_assets_tests.kit import Table
 
-pytest_plugins = [f"skippr_assets_tests.engines.{name}" for name in ("duckdb", "bigquery.fixtures")]
+pytest_plugins = [f"skippr_assets_tests.engines.{name}" for name in ("duckdb", "bigquery.fixtures", "real")]
 
 ENGINES = ["duckdb", "motherduck_path", "bigquery"]
 

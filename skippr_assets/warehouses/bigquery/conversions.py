@@ -33,12 +33,12 @@ def retyped(value: str, old: pa.DataType, new: pa.DataType) -> str:
         fields = {
             field.name: retyped(f"{value}.{quote(field.name)}", old.field(field.name).type, field.type)
             if field.name in old.names
-            else _cast("NULL", field.type)
+            else null(field.type)
             for field in new
         }
         return _struct(value, fields)
     if is_.is_nested(new):
-        return f"IF({value} IS NULL, {_cast('NULL', new)}, ERROR('{OVERTAKEN}'))"
+        return f"IF({value} IS NULL, {null(new)}, ERROR('{OVERTAKEN}'))"
     if types.is_number(old) and new == pa.bool_():
         return f"{value} != 0"
     if old == pa.bool_() and types.is_number(new):
@@ -49,6 +49,10 @@ def retyped(value: str, old: pa.DataType, new: pa.DataType) -> str:
         return _cast(value, new)
     text = _text(value, old)  # a double goes this way too, so that 0.1 becomes the decimal 0.1
     return f"PARSE_JSON({text})" if new == types.JSON else _cast(text, new)
+
+
+def null(kind: pa.DataType) -> str:
+    return _cast("NULL", kind)
 
 
 def _text(value: str, kind: pa.DataType) -> str:

@@ -157,7 +157,7 @@ class Dataset:
             return self._arrow(job.result(page_size=_ROWS_A_PAGE, job_retry=None, **self._limits))
 
     def load(self, staging: str, columns: pa.Schema, parquet: pa.Buffer, table: str) -> None:
-        lists = bigquery.ParquetOptions()
+        lists = bigquery.ParquetOptions()  # type: ignore[no-untyped-call]
         lists.enable_list_inference = True
         config = bigquery.LoadJobConfig(
             source_format="PARQUET",
@@ -187,14 +187,14 @@ class Dataset:
             identity: dict[str, Any] = {"job_id": f"skippr_assets_{new_id()}", "location": location}
             with self._explained():  # past here the outcome would be unknown, so the caller must not try again
                 try:
-                    job = self._retrying()(submit, **identity)
+                    job: Any = self._retrying()(submit, **identity)
                 except exceptions.Conflict:  # it did arrive, and only the reply was lost
                     job = self._client.get_job(**identity, **self._limits)
                 self.usage["jobs"] += 1
                 self._wait(job)
             self.usage["bytes_billed"] += getattr(job, "total_bytes_billed", None) or 0
-            if job.error_result:
-                raise exceptions.BadRequest(job.error_result.get("message", ""), errors=[job.error_result])
+            if failure := job.error_result:
+                raise exceptions.BadRequest(failure.get("message", ""), [failure])  # type: ignore[no-untyped-call]
             return job
 
         with self._explained():

@@ -1,6 +1,5 @@
 """Rule 10 on BigQuery, which changes few types in place and no schema inside a transaction."""
 
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +10,7 @@ from google.cloud import bigquery
 from skippr_assets.contract import names, types
 from skippr_assets.contract.errors import Conflict, WarehouseError, refusal
 from skippr_assets.contract.schema import Growth
+from skippr_assets.contract.state import new_id, now
 from skippr_assets.warehouses.bigquery import conversions, sql
 from skippr_assets.warehouses.bigquery import types as bigquery_types
 from skippr_assets.warehouses.bigquery.dataset import Dataset
@@ -49,9 +49,8 @@ def grow(dataset: Dataset, table: bigquery.Table, key: Sequence[str], growth: Gr
 
 
 def refuse_if_held(table: str, batch_id: str | None) -> None:
-    _, _, until = (batch_id or "").partition(_HELD)
-    if until and time.time() < int(until):
-        wait = int(until) - time.time()
+    until = (batch_id or "").partition(_HELD)[2].partition(" ")[0]
+    if until and (wait := int(until) - now().timestamp()) > 0:
         raise Conflict(f"{table}: another writer is retyping a column, and may hold the table for {wait:.0f} s more.")
 
 
@@ -63,7 +62,7 @@ def _held(dataset: Dataset, table: str, batch_id: str | None) -> Iterator[None]:
         return
     refuse_if_held(table, batch_id)
     free = batch_id.partition(_HELD)[0]
-    held = f"{free}{_HELD}{int(time.time() + 3 * dataset.timeout)}"
+    held = f"{free}{_HELD}{int(now().timestamp() + 3 * dataset.timeout)} by {new_id()}"
 
     def relabel(before: str, after: str) -> None:
         values = {"before": pa.scalar(before), "after": pa.scalar(after)}

@@ -135,7 +135,7 @@ def _pick_winners(batch: Batch, table: str, tombstones: str, staged: str, in_ran
 
 def _merge_rows(batch: Batch, table: str, in_range: str) -> str:
     columns = batch.upserts.column_names
-    changes = ", ".join(f"{quote(name)} = staged.{quote(name)}" for name in columns if name not in batch.key)
+    changes = ", ".join(f"stored.{quote(name)} = staged.{quote(name)}" for name in columns if name not in batch.key)
     return f"""
         MERGE {table} AS stored USING _skippr_winners AS staged
         ON {_same_key(batch.key)} AND {in_range}

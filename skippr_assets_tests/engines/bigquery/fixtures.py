@@ -1,7 +1,9 @@
 import json
 import threading
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -9,11 +11,12 @@ import tenacity
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from skippr_assets.contract.errors import WarehouseError
 from skippr_assets.warehouses.bigquery import dataset
+from skippr_assets.warehouses.bigquery.dataset import Dataset
 from skippr_assets.warehouses.bigquery.warehouse import BigQueryWarehouse
 from skippr_assets_tests.engines.bigquery import emulator
-from skippr_assets_tests.engines.bigquery.faults import JOBS
-from skippr_assets_tests.engines.bigquery.proxy import Proxy, Reply
+from skippr_assets_tests.engines.bigquery.proxy import Proxy
 
 
 @dataclass
@@ -40,31 +43,37 @@ class Environment:
 
 @dataclass
 class BigQueryEngine:
-    environment: Environment
+    open_schema: Callable
+    environment: Environment | None = None
     examples = 2
 
     def connect(self, schema=None, **options):
-        options.setdefault("location", self.environment.location)
-        return BigQueryWarehouse(self.environment.project, schema or "raw", **options)
+        return self.open_schema(schema or "raw", **options)
 
     @contextmanager
     def failing(self, statement):
         """A load counts as one statement. In a script, those before the failing one really run."""
-        proxy, reached, left = self.environment.proxy, [], statement
+        run, load, numbers, reached = Dataset.run, Dataset.load, count(), []
 
-        def answer(request):
-            nonlocal left
-            statements = request.sql.split(";\n")
-            position, left = left, left - len(statements)
-            if not 0 <= position < len(statements):
-                return proxy.forward(request)
-            reached.append(statements[position] or "the load")
-            if position == 0:
-                return Reply(400, {"error": {"code": 400, "message": "injected failure"}})
-            statements[position:] = ["RAISE USING MESSAGE = 'injected failure'"]
-            return proxy.forward(request.with_sql(";\n".join(statements)))
+        def run_or_fail(remote, script, *arguments, **options):
+            statements = script.split(";\n")
+            for position, one in enumerate(statements):
+                if next(numbers) == statement:
+                    reached.append(one)
+                    if position == 0:
+                        raise WarehouseError("injected failure")
+                    script = ";\n".join([*statements[:position], "RAISE USING MESSAGE = 'injected failure'"])
+            return run(remote, script, *arguments, **options)
 
-        with proxy.intercepting(JOBS, answer):
+        def load_or_fail(*arguments):
+            if next(numbers) == statement:
+                reached.append("the load")
+                raise WarehouseError("injected failure")
+            load(*arguments)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Dataset, "run", run_or_fail)
+            patch.setattr(Dataset, "load", load_or_fail)
             yield reached
 
 
@@ -105,4 +114,7 @@ def bigquery_environment(bigquery_emulator, bigquery_private_key, tmp_path_facto
 
 @pytest.fixture
 def bigquery_engine(bigquery_environment):
-    return BigQueryEngine(bigquery_environment)
+    def open_schema(schema, location=bigquery_environment.location, **options):
+        return BigQueryWarehouse(bigquery_environment.project, schema, location, **options)
+
+    return BigQueryEngine(open_schema, bigquery_environment)

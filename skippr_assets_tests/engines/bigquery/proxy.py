@@ -5,7 +5,7 @@ import math
 import re
 import threading
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -40,11 +40,6 @@ class Request:
 
     def matches(self, pattern):
         return bool(re.match(pattern, f"{self.method} {self.path} {self.sql}", re.DOTALL))
-
-    def with_sql(self, sql):
-        body = json.loads(self.content)
-        body["configuration"]["query"]["query"] = sql
-        return replace(self, content=json.dumps(body).encode())
 
 
 @dataclass

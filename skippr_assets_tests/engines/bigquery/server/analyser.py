@@ -4,7 +4,6 @@ Usage: analyser.py CACHE_DIRECTORY compiles the WebAssembly build into that cach
 """
 
 import ctypes
-import json
 import re
 import sys
 from pathlib import Path
@@ -26,7 +25,7 @@ NOT_IN_BIGQUERY = re.compile(
 QUOTED = r"""`(?:\\.|[^`\\])*`|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*" """.strip()
 STATEMENT = re.compile(rf"(?:{QUOTED}|[^;])+")
 TABLE = re.compile(r"`([a-z0-9-]+)\.(\w+)\.([^`]+)`")
-PARSED_ONLY = re.compile(r"(IF|END|SET|ALTER|DROP)\b")
+PARSED_ONLY = re.compile(r"(DECLARE|IF|END|RAISE|SET|ALTER|DROP)\b")
 """This build cannot analyse procedural statements or SET DATA TYPE."""
 
 
@@ -55,7 +54,7 @@ class Analyser:
             return config
 
         wasm_client.Config = cached
-        self.client, self.passed = Client(get_wasm_path()), set()
+        self.client, self.passed = Client(get_wasm_path()), {}
         everything = service.LanguageOptionsRequest(maximum_features=True)
         features = self.call("GetLanguageOptions", everything, options_pb2.LanguageOptionsProto)
         self.language = options_pb2.LanguageOptionsProto(
@@ -71,51 +70,52 @@ class Analyser:
 
     def check(self, script, parameters, columns_of):
         """`columns_of(project, dataset, table)` gives a table's fields, or None if it is missing."""
-        tables = {match[0]: columns_of(*match.groups()) for match in TABLE.finditer(script)}
-        kinds = {one["name"]: one["parameterType"]["type"] for one in parameters}
-        shape = json.dumps([TABLE.sub("t", script), list(tables.values()), kinds])
-        if shape not in self.passed:
-            self.call("Parse", service.ParseRequest(sql_statement=script, options=self.language, allow_script=True))
-            self.analyse(script, kinds, tables)
-            self.passed.add(shape)
+        self.call("Parse", service.ParseRequest(sql_statement=script, options=self.language, allow_script=True))
+        tables = {".".join(path): columns_of(*path) for path in set(TABLE.findall(script))}
+        missing = [name for name, fields in tables.items() if fields is None]
+        tables = {name: [(one["name"], to_type(one)) for one in fields] for name, fields in tables.items() if fields}
+        parameters = {one["name"]: one["parameterType"] for one in parameters}
+        variables = dict(re.findall(r"DECLARE (\w+) (\w+)", script))
+        for statement in filter(None, map(str.strip, STATEMENT.findall(script))):
+            if PARSED_ONLY.match(statement):
+                continue
+            used = {name: tables[name] for name in sorted(tables, key=statement.find) if name in statement}
+            given = {name: kind for name, kind in parameters.items() if f"@{name}" in statement}
+            shape = repr((TABLE.sub("t", statement), [*used.values()], given, variables, len(missing)))
+            try:
+                if shape not in self.passed:
+                    self.passed[shape] = self.analyse(statement, used, given, variables)
+            except Rejected as error:
+                if any(f"Table not found: `{name}`" in str(error) for name in missing):
+                    return  # the emulator says so as BigQuery does
+                raise Rejected(f"{error} in {statement}") from None
+            if temporary := re.match(r"CREATE TEMP TABLE (\w+)", statement):
+                tables[temporary[1]] = self.passed[shape]
 
-    def analyse(self, script, parameters, tables):
-        request = service.AnalyzeRequest()
+    def analyse(self, statement, tables, parameters, variables):
+        """The columns of the table that the statement creates from a query, if it does."""
+        request = service.AnalyzeRequest(sql_statement=statement)
         options, catalog = request.options, request.simple_catalog
         options.language_options.CopyFrom(self.language)
         catalog.builtin_function_options.language_options.CopyFrom(self.language)
         for name, kind in parameters.items():
-            options.query_parameters.add(name=name, type=to_type({"type": kind}))
-        for quoted, fields in tables.items():
-            if fields is not None:
-                add_table(catalog, quoted.strip("`"), [(field["name"], to_type(field)) for field in fields])
-        for statement in filter(None, map(str.strip, STATEMENT.findall(script))):
-            if declared := re.match(r"DECLARE (\w+) (\w+)", statement):
-                catalog.constant.add(name_path=[declared[1]], type=to_type({"type": declared[2]})).value.SetInParent()
-            elif not PARSED_ONLY.match(statement):
-                request.sql_statement = statement
-                try:
-                    resolved = self.call("Analyze", request, service.AnalyzeResponse).resolved_statement
-                except Rejected as error:
-                    if "Table not found: `" in str(error) and None in tables.values():
-                        return  # the emulator says so as BigQuery does
-                    raise Rejected(f"{error} in {statement}") from None
-                if temporary := re.match(r"CREATE TEMP TABLE (\w+)", statement):
-                    created = resolved.resolved_create_statement_node.resolved_create_table_stmt_base_node
-                    columns = created.resolved_create_table_as_select_stmt_node.output_column_list
-                    add_table(catalog, temporary[1], [(one.name, one.column.type) for one in columns])
+            options.query_parameters.add(name=name, type=to_type(kind))
+        for name, kind in variables.items():
+            catalog.constant.add(name_path=[name], type=to_type({"type": kind})).value.SetInParent()
+        for name, columns in tables.items():
+            table = catalog.table.add(name=name)
+            for column, kind in columns:
+                table.column.add(name=column, type=kind, is_writable_column=True)
+        resolved = self.call("Analyze", request, service.AnalyzeResponse).resolved_statement
+        created = resolved.resolved_create_statement_node.resolved_create_table_stmt_base_node
+        columns = created.resolved_create_table_as_select_stmt_node.output_column_list
+        return [(one.name, one.column.type) for one in columns]
 
     def call(self, method, request, response=service.ParseResponse):
         try:
             return self.client.call_grpc_func(f"ZetaSqlLocalService_{method}", request, response)
         except ServerError as error:
             raise Rejected(str(error)) from None
-
-
-def add_table(catalog, name, columns):
-    table = catalog.table.add(name=name)
-    for column, kind in columns:
-        table.column.add(name=column, type=kind, is_writable_column=True)
 
 
 def to_type(field):
