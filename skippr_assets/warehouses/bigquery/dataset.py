@@ -142,10 +142,7 @@ class Dataset:
         self, statement: str, values: Mapping[str, pa.Scalar] | None = None, table: str | None = None, **options: Any
     ) -> bigquery.QueryJob:
         """Run a statement or a script to its end. `table` labels the job; `options` are `QueryJobConfig`'s."""
-        parameters = [
-            bigquery.ScalarQueryParameter(name, types.name(value.type), value.as_py())
-            for name, value in (values or {}).items()
-        ]
+        parameters = [_parameter(name, value) for name, value in (values or {}).items()]
         config = bigquery.QueryJobConfig(query_parameters=parameters, **self._job_options(table), **options)
         if self._maximum_bytes_billed is not None:
             config.maximum_bytes_billed = self._maximum_bytes_billed
@@ -282,6 +279,13 @@ def refuse_collation(place: str, collation: str | None) -> None:
             "Nothing was written. Use a dataset and a table that have no collation.",
             "location",
         )
+
+
+def _parameter(name: str, value: pa.Scalar) -> bigquery.ScalarQueryParameter:
+    plain = value.as_py()
+    if isinstance(plain, datetime):
+        plain = plain.isoformat(" ")  # the client would leave out the leading zeros of a year before 1000
+    return bigquery.ScalarQueryParameter(name, types.name(value.type), plain)
 
 
 def _label(text: str) -> str:

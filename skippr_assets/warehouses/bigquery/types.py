@@ -89,7 +89,7 @@ def from_fields(fields: Iterable[SchemaField]) -> pa.Schema:
 
 
 def _from_field(field: Any) -> pa.DataType:
-    if field.fields:
+    if field.field_type in ("RECORD", "STRUCT"):
         kind = pa.struct(from_fields(field.fields))
     elif field.field_type == "RANGE":
         kind = pa.struct(dict.fromkeys(["start", "end"], _NAMES[field.range_element_type.element_type]))

@@ -48,6 +48,8 @@ class BigQueryWarehouse(Warehouse):
         self.address = f"BigQuery dataset {project}.{dataset}" + (f" in {location}" if location else "")
         self._gcp_credentials = gcp_credentials
         self._remote = Dataset(project, dataset, location, gcp_credentials, maximum_bytes_billed, labels or {}, timeout)
+        self._examined: dict[str, str] = {}
+        """For each table, its newest batch when first described since our last write. Growth was planned on that."""
 
     def close(self) -> None:
         self._remote.close()
@@ -82,6 +84,8 @@ class BigQueryWarehouse(Warehouse):
         columns, tombstones = self._columns(table), self._columns(names.tombstones(table))
         if state is None and (columns is not None or tombstones is not None):
             state = self._state(table)  # another writer may have created all three since
+        if state is not None:
+            self._examined.setdefault(table, state.batch_id)
         return Stored(columns, tombstones, state)
 
     def stream(self, sql: str) -> pa.RecordBatchReader:
@@ -139,13 +143,14 @@ class BigQueryWarehouse(Warehouse):
         self._remote.create_table(names.tombstones(table), key_columns, clustering)
 
     def alter(self, table: str, key: Sequence[str], growth: Growth) -> None:
-        batch_id = getattr(growth, "basis", None)
+        batch_id = self._examined.pop(table, None)
         if batch_id is None and (state := self._state(table)):
             batch_id = state.batch_id
         grow(self._remote, self._writable(table, key), key, growth, batch_id)
 
     def commit(self, batch: Batch, previous: State, draft: State) -> State:
         name, companion = batch.table, self.qualified(names.companion(batch.table))
+        self._examined.pop(name, None)
         refuse_if_held(name, previous.batch_id)
         start = replace(draft, expected_rows=previous.expected_rows, changed_sequence=previous.changed_sequence)
         values = _parameters(start) | {

@@ -3,17 +3,22 @@
 Usage: serve.py SOCKET_FD DATA_DIRECTORY CACHE_DIRECTORY. It ends when its standard input closes.
 """
 
+import functools
+import gc
 import os
 import socket
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
 import uvicorn
 from analyser import Analyser, Rejected
 from local_bigquery import app
-from local_bigquery.catalog import tables
+from local_bigquery.catalog import metadata, tables
 from local_bigquery.engine import database, types
 from local_bigquery.errors import BigQueryError
 from local_bigquery.jobs import load, merge, query, runner, store
@@ -73,7 +78,16 @@ def close_gaps():
                 column = f"{database.quote(field.name)} TYPE {types.duckdb_type(field)}"
                 database.execute(f"ALTER TABLE {tables.name(project, dataset, table)} ALTER {column}")
 
-    tables._alter = alter_structs_too
+    def load_without_doubles(cursor, config, upload):
+        """DuckDB reads a wide decimal as a double. The emulator's BIGNUMERIC has 38 digits, so more fail here."""
+        rows = pq.read_table(upload)
+        narrow = [
+            one.with_type(pa.decimal128(38, 18)) if pa.types.is_decimal256(one.type) else one for one in rows.schema
+        ]
+        pq.write_table(rows.cast(pa.schema(narrow)), upload)
+        return load.run(cursor, config, upload)
+
+    tables._alter, runner.HANDLERS["load"] = alter_structs_too, load_without_doubles
 
 
 def keep_jobs_in_memory():
@@ -86,6 +100,27 @@ def keep_jobs_in_memory():
 
     store.save, store.load = save, lambda project, job_id: jobs.get(job_id)
     return jobs
+
+
+def remember_the_catalog():
+    """The emulator asks DuckDB about each table many times in each statement."""
+    metadata.list_ = functools.cache(metadata.list_)
+    write, execute = metadata.execute, query.execute
+
+    def write_and_forget(*arguments):
+        write(*arguments)
+        metadata.list_.cache_clear()
+
+    def execute_with_fixed_tables(cursor, project, job_id, config, **options):
+        if "BEGIN TRANSACTION" not in config.query:  # a transaction changes no schema
+            return execute(cursor, project, job_id, config, **options)
+        with (
+            mock.patch.object(tables, "columns", functools.cache(tables.columns)),
+            mock.patch.object(database, "objects", functools.cache(database.objects)),
+        ):
+            return execute(cursor, project, job_id, config, **options)
+
+    metadata.execute, query.execute = write_and_forget, execute_with_fixed_tables
 
 
 def analyse_queries(analyser):
@@ -110,7 +145,7 @@ def forget_everything(jobs):
         database.execute(f"DETACH {database.quote(project)}")
         database._attached.remove(project)
     database.execute("DROP SCHEMA emulator._results CASCADE; CREATE SCHEMA emulator._results")
-    database.execute("DELETE FROM emulator.tables; DELETE FROM emulator.datasets")
+    metadata.execute("DELETE FROM emulator.tables; DELETE FROM emulator.datasets")
 
 
 def end_with_parent():
@@ -125,7 +160,9 @@ def main(descriptor, data, cache):
     close_gaps()
     jobs = keep_jobs_in_memory()
     analyse_queries(Analyser(Path(cache)))
+    remember_the_catalog()
     database.connection()
+    gc.freeze()
     app.add_api_route("/reset", lambda: forget_everything(jobs), methods=["POST"])
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_keep_alive=3600))
     server.run([socket.socket(fileno=int(descriptor))])
