@@ -1,12 +1,13 @@
 """What can be done with a config: the steps that Dagster and the command line share."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from skippr_assets.config.model import Config
 from skippr_assets.contract.errors import ConfigError
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.verification.destination_checks import check_destination, check_environment
+from skippr_assets.sources.source import Progress
+from skippr_assets.sync import Outcome, sync
+from skippr_assets.verification.destination_checks import check_environment
 from skippr_assets.verification.layout import LANDED, OBSERVED, Layout
 from skippr_assets.verification.mutation_test import STEPS, mutation_test
 from skippr_assets.verification.results import Result, stopped
@@ -26,10 +27,27 @@ def require_landing(config: Config, warehouse: Warehouse) -> None:
         raise ConfigError(f"Nothing was written. {owner.message}")
 
 
+def land(
+    config: Config,
+    warehouse: Warehouse,
+    specs: Sequence[TableSpec],
+    resnapshot: bool = False,
+    run_id: str | None = None,
+    progress: Progress = lambda done, total: None,
+) -> Outcome:
+    require_landing(config, warehouse)
+    return sync(warehouse, config.open_source(resnapshot), specs, run_id, progress)
+
+
 def check_configured_table(
     config: Config, warehouse: Warehouse, spec: TableSpec, recorded: Mark | None = None, with_source: bool = True
 ) -> list[Result]:
     return check_table(warehouse, spec, layout_of(config), recorded)
+
+
+def probe_steps(config: Config) -> dict[str, str]:
+    """Each step of the mutation test, with what it proves."""
+    return {name: step.promise for name, step in STEPS.items()}
 
 
 def probe(

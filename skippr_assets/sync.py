@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from skippr_assets.contract.changes import Changes
-from skippr_assets.contract.errors import SkipprError
+from skippr_assets.contract.errors import Overtaken, SkipprError
 from skippr_assets.contract.table import TableSpec
 from skippr_assets.sources.source import Progress, Source
 from skippr_assets.warehouses.upkeep import WarehouseLedger
@@ -41,9 +41,14 @@ def sync(
         except SkipprError as error:
             outcome.errors[name] = error
 
-    with closing(source.read(specs, ledger, progress)) as deliveries:
-        for delivery in deliveries:
-            land(delivery.spec.name, delivery.batches)
+    unread = list(specs)
+    while unread:  # a further round means that another sync has committed, so this ends
+        with closing(source.read(unread, ledger, progress)) as deliveries:
+            for delivery in deliveries:
+                land(delivery.spec.name, delivery.batches)
+        unread = [spec for spec in unread if isinstance(outcome.errors.get(spec.name), Overtaken)]
+        for spec in unread:
+            del outcome.errors[spec.name]
     for name in writers:  # a table with nothing new is still created, and still fresh
         land(name, [])
     outcome.figures = source.acknowledge(ledger)

@@ -12,7 +12,6 @@ from skippr_assets.config.model import Config
 from skippr_assets.config.warehouses import DuckDBSettings, warehouse_from_address
 from skippr_assets.contract.errors import ConfigError, listing
 from skippr_assets.contract.table import TableOptions, TableSpec, reading_settings
-from skippr_assets.sources.source import Source
 from skippr_assets.sync import sync
 from skippr_assets.verification.destination_checks import check_destination
 from skippr_assets.verification.layout import LANDED, Layout, discover
@@ -51,13 +50,17 @@ class Actions:
                 if state is None:
                     raise ConfigError(f"{table}: name the columns that identify a row with --key.")
                 spec = spec.model_copy(update={"business_key": state.business_key})
-            self._land(FileSource(files, [spec], only_new=False), [spec])
+            pipeline.require_landing(self.config, warehouse)
+            with self.printer.progress("Landing") as progress:
+                outcome = sync(warehouse, FileSource(files, [spec], only_new=False), [spec], progress=progress)
+        self.printer.landed(outcome)
 
     def sync(self, tables: Sequence[str], resnapshot: bool) -> None:
         if not self.config.tables:
             raise ConfigError(f"sync needs a config with tables. Write {DEFAULT_PATH} with `skippr-assets init`.")
-        with self.warehouse:
-            self._land(self.config.open_source(), self.config.specs(tables))
+        with self.warehouse as warehouse, self.printer.progress("Landing") as progress:
+            outcome = pipeline.land(self.config, warehouse, self.config.specs(tables), resnapshot, progress=progress)
+        self.printer.landed(outcome)
 
     def check(self, tables: Sequence[str], fresh_within: str | None) -> None:
         config = self.config
@@ -112,12 +115,6 @@ class Actions:
                 tables = {name: TableOptions() for name in discover(warehouse)}
             config = config.model_copy(update={"mode": "observe", "tables": tables})
         open_ui(self.path, config, host, port)
-
-    def _land(self, source: Source, specs: Sequence[TableSpec]) -> None:
-        pipeline.require_landing(self.config, self.warehouse)
-        with self.printer.progress("Landing") as progress:
-            outcome = sync(self.warehouse, source, specs, progress=progress)
-        self.printer.landed(outcome)
 
     def _discovered(self, warehouse: Warehouse, only: Sequence[str], results: list[Result]) -> dict[str, Layout]:
         """The tables to check when no config names them. Finding none is a failure, not a pass."""

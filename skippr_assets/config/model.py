@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 
 from skippr_assets.config.warehouses import DuckDBSettings, WarehouseSettings
 from skippr_assets.contract.errors import ConfigError, suggestion
+from skippr_assets.contract.names import identifier
 from skippr_assets.contract.table import Names, Settings, TableOptions, TableSpec, reading_settings
 from skippr_assets.sources.postgres.settings import PostgresSettings
 from skippr_assets.sources.source import Source
@@ -30,8 +31,10 @@ class Config(Settings):
     tables: dict[str, TableOptions] = Field(default_factory=dict)
     sync_schedule: str | None = None
     """When to sync, as a cron expression. Setting it starts the schedule; otherwise it waits, stopped, at 15 minutes."""
-    check_schedule: str = "0 * * * *"
-    """When to run the checks alone."""
+    check_schedule: str | None = "0 * * * *"
+    """When to run the checks alone. With null that schedule waits, stopped."""
+    parallel: int = Field(1, ge=1)
+    """How many tables a job works on at once. Above 1, each step is a process."""
     deploy_test: bool = True
     """Run the destination checks and the mutation test after each deploy."""
     gate: bool = True
@@ -65,6 +68,11 @@ class Config(Settings):
                 raise ValueError(f"tables.{name}: business_key is required. Name the columns that identify a row")
         return self
 
+    @property
+    def label(self) -> str:
+        """`name`, or else one made from the warehouse's."""
+        return self.name or identifier(self.warehouse.default_name)
+
     def specs(self, only: Sequence[str] = ()) -> list[TableSpec]:
         """Every table, or the named ones."""
         for name in only:
@@ -73,7 +81,7 @@ class Config(Settings):
         with reading_settings("tables"):
             return [TableSpec(name=name, **dict(self.tables[name])) for name in dict.fromkeys(only or self.tables)]
 
-    def open_source(self) -> Source:
+    def open_source(self, resnapshot: bool = False) -> Source:
         if isinstance(self.source, PostgresSettings):
             try:
                 from skippr_assets.sources.postgres.source import PostgresSource
@@ -83,7 +91,9 @@ class Config(Settings):
                 raise ConfigError(
                     "A Postgres source needs the extra `postgres`: install skippr-assets[postgres]."
                 ) from None
-            return PostgresSource(self.source, self.specs())
+            return PostgresSource(self.source, self.specs(), resnapshot)
+        if resnapshot:
+            raise ConfigError("resnapshot is for a Postgres source. To land files again, `reset` the table first.")
         from skippr_assets.sources.files.source import FileSource
 
         return FileSource(self.source.path, self.specs(), only_new=True)

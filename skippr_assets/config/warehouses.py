@@ -1,5 +1,6 @@
 """Where the tables live, as settings that open a warehouse."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import parse_qsl, urlsplit
 
@@ -32,6 +33,10 @@ class DuckDBSettings(Settings):
     lock_timeout: Duration = LOCK_TIMEOUT
     """How long to wait while another process holds the file."""
 
+    @property
+    def default_name(self) -> str:
+        return f"{Path(self.path).stem}_{self.schema_}".removesuffix("_main")
+
     def open(self) -> Warehouse:
         return LocalDuckDB(self.path, self.schema_, self.lock_timeout)
 
@@ -44,6 +49,10 @@ class MotherDuckSettings(Settings):
     """The environment variable that holds the token, as ${NAME}. It defaults to MOTHERDUCK_TOKEN."""
     connect_timeout: Duration = CONNECT_TIMEOUT
     statement_timeout: Duration = STATEMENT_TIMEOUT
+
+    @property
+    def default_name(self) -> str:
+        return f"{self.database}_{self.schema_}".removesuffix("_main")
 
     def open(self) -> Warehouse:
         return MotherDuck(
@@ -63,6 +72,10 @@ class BigQuerySettings(Settings):
     """Labels for every job."""
     timeout: Duration | None = None
     """How long one request may take."""
+
+    @property
+    def default_name(self) -> str:
+        return self.dataset
 
     def open(self) -> Warehouse:
         from skippr_assets.warehouses.bigquery.warehouse import BigQueryWarehouse  # Google's client is slow to import

@@ -1,6 +1,6 @@
 """`Changes`: what every source hands over, in the order that it read them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self
@@ -60,6 +60,10 @@ class Changes:
 
     position: str | None = None
     """How far the source has got once this commits. It is stored with the batch, and opaque to the warehouse."""
+    follows: str | None = None
+    """The stored position that this batch was read after, or "" for none. If it has moved, `Overtaken` is raised."""
+    parts: "Callable[[], Iterable[Changes]] | None" = None
+    """The inputs that were joined into this batch. If it is refused they land one by one, up to the bad one."""
     source_times: Column | None = None
     """When the source logged each change, as UTC timestamps; null for snapshot rows. It reveals a restarted log."""
     key: tuple[str, ...] = ()

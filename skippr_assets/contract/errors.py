@@ -4,6 +4,7 @@ SkipprError
 ├── ConfigError      the config, a flag or asset metadata is wrong (exit 2)
 ├── Refused          the input breaks the contract and was not written (exit 2)
 ├── SourceError      the source cannot be read now (exit 1)
+├── Overtaken        another sync landed this input meanwhile: ask the source again
 └── WarehouseError   the warehouse said no, or did not answer (exit 1)
     └── Conflict     another writer went first: read again and retry
 """
@@ -39,6 +40,10 @@ class Refused(SkipprError):
 
 class SourceError(SkipprError):
     boundary: Boundary = "source"
+
+
+class Overtaken(SkipprError):
+    pass
 
 
 class WarehouseError(SkipprError):

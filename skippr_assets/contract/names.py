@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+import zlib
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -28,6 +29,12 @@ def spelling(name: str, known: Iterable[str]) -> str | None:
     """How `known` spells this name. Both engines match column names in any letter case, so we do too."""
     matches = [other for other in known if other.lower() == name.lower()]
     return name if name in matches else next(iter(matches), None)
+
+
+def identifier(name: str) -> str:
+    """A name that Dagster and dbt accept. One that had to change gets a checksum, so that two never become one."""
+    safe = re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return name if safe == name else f"{safe}_{zlib.crc32(name.encode()):08x}"
 
 
 def scratch(prefix: str) -> str:

@@ -31,9 +31,7 @@ class WarehouseLedger:
         return list(self.warehouse.query(sql).column(0).to_pylist())
 
 
-def read(
-    warehouse: Warehouse, table: str, columns: Sequence[str] | None = None, limit: int | None = None
-) -> pa.RecordBatchReader:
+def read(warehouse: Warehouse, table: str, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
     """The current state. The token comes only when it is asked for by name."""
     stored = warehouse.describe(table).columns
     if stored is None:
@@ -42,8 +40,7 @@ def read(
         if not names.spelling(name, stored.names):
             raise ConfigError(f'{table}: it has no column "{name}".{suggestion(name, stored.names)}')
     wanted = columns or [name for name in stored.names if name not in (names.TOKEN, *names.TIES)]
-    end = "" if limit is None else f" LIMIT {limit}"
-    return warehouse.stream(f"SELECT {', '.join(map(warehouse.quote, wanted))} FROM {warehouse.qualified(table)}{end}")
+    return warehouse.stream(f"SELECT {', '.join(map(warehouse.quote, wanted))} FROM {warehouse.qualified(table)}")
 
 
 def reset(warehouse: Warehouse, table: str) -> bool:

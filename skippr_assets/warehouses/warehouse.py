@@ -39,6 +39,8 @@ class Warehouse(ABC):
     kind: ClassVar[str]
     access_checks: ClassVar[tuple[str, ...]] = ("credentials", "reachable", "location")
     """The destination checks that `verify` answers."""
+    keeps_null_lists: ClassVar[bool] = True
+    """False where a null list is read back as an empty one."""
     address: str
     """Where the tables are, for people. It holds no secret."""
 
@@ -95,6 +97,10 @@ class Warehouse(ABC):
 
     def query(self, sql: str) -> pa.Table:
         return self.stream(sql).read_all()
+
+    def sample(self, table: str, rows: int) -> pa.Table:
+        """Any few rows of a table. An engine that charges for a SELECT has a cheaper way."""
+        return self.query(f"SELECT * FROM {self.qualified(table)} LIMIT {rows}")
 
     @abstractmethod
     def lookup(self, table: str, keys: pa.Table, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:

@@ -11,7 +11,7 @@ from skippr_assets.contract import admission, names, tokens, types
 from skippr_assets.contract.batch import Batch, resolve
 from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.columns import apply_options, refuse_misspelt_options, salt_fingerprints, unfit
-from skippr_assets.contract.errors import Conflict, refusal
+from skippr_assets.contract.errors import Conflict, Overtaken, Refused, refusal
 from skippr_assets.contract.schema import StoredColumns, fit
 from skippr_assets.contract.state import State, new_id, now
 from skippr_assets.contract.table import TableSpec
@@ -64,8 +64,7 @@ class Writer:
         if self.spec.snapshot:
             self._land_snapshot(batches)
         else:
-            for changes in batches:
-                self.apply(changes)
+            self._land_each(batches)
         if self.receipt.state is None:
             self.apply(Changes.none())
         return self.receipt
@@ -84,17 +83,27 @@ class Writer:
             receipt.usage[name] = receipt.usage.get(name, 0) + total - before.get(name, 0)
         return state
 
+    def _land_each(self, batches: Iterable[Changes]) -> None:
+        for changes in batches:
+            try:
+                self.apply(changes)
+            except Refused:
+                if changes.parts is None:
+                    raise
+                self._land_each(changes.parts())
+
     def _land_snapshot(self, batches: Iterable[Changes]) -> None:
         """Every row lands at one token. The floor, and the source's position, follow once all have."""
         token: str | None = None
         last: Changes | None = None
-        position = None
+        position = follows = None
         for changes in batches:
+            follows = changes.follows if last is None else follows
             position = changes.position or position
             last = changes if len(changes) or last is None else last
             if len(changes):
                 changes = admission.at_one_token(self.spec, changes, token)
-                token = self.apply(replace(changes, position=None)).last_token
+                token = self.apply(replace(changes, position=None, follows=follows)).last_token
         if last is None:
             return
         if token is None and not self.spec.allow_empty:
@@ -102,13 +111,15 @@ class Writer:
             raise refusal(self.spec.name, found, "If the table really is empty, set allow_empty.")
         # Without a token of its own, an empty snapshot takes the next arrival token as its floor.
         end = Changes.none(position) if token else replace(last, position=position)
-        self.apply(replace(end, scheme=last.scheme or tokens.ARRIVAL, floor=token or admission.THIS_BATCH))
+        self.apply(replace(end, follows=follows, scheme=last.scheme or tokens.ARRIVAL, floor=token or admission.THIS_BATCH))
 
     @taking_turns
     def _attempt(self, changes: Changes) -> tuple[State, bool]:
         warehouse, name = self.warehouse, self.spec.name
         stored = warehouse.describe(name)
         self._refuse_foreign_or_broken(stored)
+        if changes.follows not in (None, (stored.state and stored.state.source_position) or ""):
+            raise Overtaken(f"{name}: another sync landed these changes first.")
         columns = {} if stored.columns is None else {column.name: column.type for column in stored.columns}
         refuse_misspelt_options(self.spec, changes, columns)
         spec, changes = admission.admit(self.spec, changes, stored.state, list(columns))
@@ -131,7 +142,7 @@ class Writer:
             if created.state != state or created.columns != schema:
                 raise Conflict(f"{name}: another writer created the table first.")
         elif growth:
-            warehouse.alter(name, spec.business_key, growth)
+            warehouse.alter(name, spec.business_key, replace(growth, basis=state.batch_id))
 
         if not len(changes) and changes.floor is None and changes.position in (None, state.source_position):
             state = replace(state, last_sync=now())

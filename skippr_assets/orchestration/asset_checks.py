@@ -1,0 +1,105 @@
+"""The contract's checks and the mutation test, as asset checks."""
+
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+
+from skippr_assets import pipeline
+from skippr_assets.config.model import Config
+from skippr_assets.orchestration import metadata
+from skippr_assets.orchestration.assets import open_warehouse
+from skippr_assets.orchestration.specs import TableAssets
+from skippr_assets.verification.destination_checks import PROMISES, check_destination, destination_checks
+from skippr_assets.verification.layout import LANDED
+from skippr_assets.verification.results import Result
+from skippr_assets.verification.table_checks import RULES, check_table
+
+STRICT = "skippr/fail_on_any_check"
+"""A run with this tag fails if any check does, so that run-failure alerts fire."""
+
+
+def table_checks(assets: TableAssets, resource_key: str, config: Config | None = None) -> dg.AssetChecksDefinition:
+    live = config is not None and config.source.kind == "postgres"
+    rules = {name: rule for name, rule in RULES.items() if live or name != "matches_source"}
+    specs = [
+        dg.AssetCheckSpec(
+            name, asset=assets.key_of(rule.on), description=_sentence(rule.promise), blocking=name == "contract_holds"
+        )
+        for name, rule in rules.items()
+    ]
+
+    @dg.multi_asset_check(
+        name=f"{assets.op_name}_checks", specs=specs, can_subset=True, required_resource_keys={resource_key}
+    )
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        recorded = metadata.recorded_mark(context.instance, assets.table.key)
+        with_source = any(key.name == "matches_source" for key in context.selected_asset_check_keys)
+        with metadata.as_failure(), open_warehouse(context, resource_key) as warehouse:
+            if config is None:
+                results = check_table(warehouse, assets.spec, LANDED, recorded)
+            else:
+                results = pipeline.check_configured_table(config, warehouse, assets.spec, recorded, with_source)
+        yield from _reported(context, results, strict=STRICT in context.run.tags)
+
+    return checks
+
+
+def destination_check_steps(config: Config, key: dg.AssetKey, resource_key: str) -> dg.AssetChecksDefinition:
+    promises = {check: PROMISES[check] for check in destination_checks(config.warehouse.open().access_checks)}
+    steps = pipeline.probe_steps(config)
+    specs = [dg.AssetCheckSpec(name, asset=key, description=_sentence(text)) for name, text in promises.items()]
+    specs += [dg.AssetCheckSpec(name, asset=key, description=f"Mutation test: {text}.") for name, text in steps.items()]
+
+    @dg.multi_asset_check(
+        name=f"{config.label}_destination_checks", specs=specs, can_subset=True, required_resource_keys={resource_key}
+    )
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        with metadata.as_failure(), open_warehouse(context, resource_key) as warehouse:
+            results = check_destination(warehouse, config.environment, config.mode == "observe")
+            if any(key.name in steps for key in context.selected_asset_check_keys):
+                results += pipeline.probe(config, warehouse, results, context.run.run_id)
+        yield from _reported(context, results, strict=True)
+
+    return checks
+
+
+def _reported(
+    context: dg.AssetCheckExecutionContext, results: Sequence[Result], strict: bool
+) -> Iterator[dg.AssetCheckResult]:
+    """Dagster has no result for "not run", so such a check gets none, and shows as skipped."""
+    keys = {key.name: key for key in context.selected_asset_check_keys}
+    selected = [result for result in results if result.check in keys]
+    for result in selected:
+        if result.status == "not_run":
+            context.log.info(f"{result.check}: {result.message}")
+        else:
+            yield _evaluation(keys[result.check], result)
+    trouble = [result for result in selected if result.is_trouble]
+    # A check that could not run must not let the run pass in silence.
+    if trouble and (strict or all(result.status == "not_run" for result in trouble)):
+        cause = next(result for result in results if result.status == "failed")
+        message = f"{cause.check} failed at the boundary {cause.boundary}. {cause.message}"
+        raise dg.Failure(message, {"boundary": cause.boundary})
+
+
+def _evaluation(key: dg.AssetCheckKey, result: Result) -> dg.AssetCheckResult:
+    details = {
+        "boundary": result.boundary,
+        "keys": [dict(key) for key in result.keys],
+        "sql": result.sql,
+        "fix": result.fix,
+    }
+    return dg.AssetCheckResult(
+        asset_key=key.asset_key,
+        check_name=key.name,
+        passed=result.status == "passed",
+        metadata={
+            "message": result.message,
+            **{name: value for name, value in details.items() if value},
+            **result.figures,
+        },
+    )
+
+
+def _sentence(promise: str) -> str:
+    return f"{promise[0].upper()}{promise[1:]}."

@@ -1,0 +1,47 @@
+"""The Dagster component: a config, as a `defs.yaml`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import dagster as dg
+from dagster.components.utils.translation import TranslationFn, TranslationFnResolver
+
+from skippr_assets.config.file import load_config, parse_config
+from skippr_assets.orchestration.definitions import definitions_for
+
+
+@dataclass
+class SkipprAssetsComponent(dg.Component, dg.Resolvable):
+    """Current-state tables from change data, with their checks, jobs, schedules and deploy sensor.
+
+    Example:
+        .. code-block:: yaml
+
+            type: skippr_assets.SkipprAssetsComponent
+            attributes:
+              config:
+                warehouse: {kind: duckdb, path: shop.duckdb}
+                source: {kind: files, path: changes/*.jsonl}
+                tables:
+                  orders: {business_key: order_id}
+              translation:
+                group_name: shop
+                owners: ["team:data"]
+    """
+
+    config: str | dict[str, Any] = "skippr-assets.yaml"
+    """The path of a config file, or the config itself. Paths are relative to this `defs.yaml`."""
+    translation: Annotated[TranslationFn[str], TranslationFnResolver[str](lambda table: {"table": table})] | None = None
+    """Changes to each table's asset. Templates can use `table` and `spec`."""
+    pool: str | None = None
+
+    def get_asset_spec(self, spec: dg.AssetSpec, table: str) -> dg.AssetSpec:
+        """Override this to change a table's asset in Python."""
+        return self.translation(spec, table) if self.translation else spec
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        if isinstance(self.config, str):
+            config = load_config(context.path / self.config)
+        else:
+            config = parse_config(self.config, context.path, str(context.path / "defs.yaml"))
+        return definitions_for(config, self.get_asset_spec, None, self.pool)

@@ -1,0 +1,134 @@
+"""The two ways in: a whole config, or one call on a user's own asset."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import dagster as dg
+
+from skippr_assets import pipeline
+from skippr_assets.config.file import DEFAULT_PATH, load_config
+from skippr_assets.config.model import Config
+from skippr_assets.contract.names import identifier
+from skippr_assets.contract.table import TableSpec
+from skippr_assets.orchestration import deploys, metadata, schedules
+from skippr_assets.orchestration.asset_checks import STRICT, destination_check_steps, table_checks
+from skippr_assets.orchestration.assets import landing_asset, observed_asset, reporting_asset
+from skippr_assets.orchestration.io_managers import io_manager_for
+from skippr_assets.orchestration.specs import TableAssets
+
+GetAssetSpec = Callable[[dg.AssetSpec, str], dg.AssetSpec]
+
+
+def build_definitions(
+    config: str | Path = DEFAULT_PATH,
+    *,
+    get_asset_spec: GetAssetSpec | None = None,
+    executor_def: dg.ExecutorDefinition | None = None,
+    pool: str | None = None,
+) -> dg.Definitions:
+    """The assets, checks, jobs, schedules and sensors of a config file. No connection is opened.
+
+    `get_asset_spec(spec, table)` may change each table's key, group, owners or tags; its companion and tombstones
+    follow. `executor_def` runs the sync and check jobs, and `pool` limits the landing steps.
+    """
+    return definitions_for(load_config(config), get_asset_spec, executor_def, pool)
+
+
+def with_contract(*assets: dg.AssetsDefinition) -> list[dg.AssetsDefinition]:
+    """These assets, and for each that has a `business_key` in its metadata its companion, tombstones and checks."""
+    found = list(assets)
+    for asset in assets:
+        tables = [spec for spec in asset.specs if len(asset.keys) == 1 or "business_key" in spec.metadata]
+        for table in tables or asset.specs:
+            parts = TableAssets.beside(metadata.table_spec(table.key, table.metadata), table)
+            resource_key = asset.get_io_manager_key_for_asset_key(table.key)
+            found += [reporting_asset(parts, resource_key), table_checks(parts, resource_key)]
+    return found
+
+
+def definitions_for(
+    config: Config, get_asset_spec: GetAssetSpec | None, executor: dg.ExecutorDefinition | None, pool: str | None
+) -> dg.Definitions:
+    label, landing = config.label, config.mode == "land"
+    resource_key = f"{label}_warehouse"
+    translate = get_asset_spec or (lambda spec, table: spec)
+    tables = [
+        TableAssets.beside(spec, translate(_table_asset(config, spec), spec.name), has_companion=landing)
+        for spec in config.specs()
+    ]
+    assets = [
+        landing_asset(config, t, resource_key, pool) if landing else observed_asset(t, resource_key) for t in tables
+    ]
+    checks = [table_checks(table, resource_key, config) for table in tables]
+    destination = dg.AssetSpec(
+        [label, "_skippr_destination"],
+        description="Where the tables live. Its checks are the destination checks and the mutation test.",
+        group_name=f"{label}_contract",
+        kinds={config.warehouse.kind},
+    )
+    proof = destination_check_steps(config, destination.key, resource_key)
+
+    executor = executor or _executor(config)
+    steps = pipeline.probe_steps(config)
+    routine = [
+        key
+        for check in (proof, *checks)
+        for key in check.check_keys
+        if key not in proof.check_keys or key.name not in steps
+    ]
+    everything = dg.AssetSelection.assets(*assets)
+    check_job = dg.define_asset_job(
+        f"{label}_checks",
+        dg.AssetSelection.checks(*routine) if landing else dg.AssetSelection.checks(*routine) | everything,
+        description="Every check of the destination and the tables. It lands nothing, and fails if any check does.",
+        run_tags={STRICT: "true"},
+        executor_def=executor,
+    )
+    test_job = dg.define_asset_job(
+        deploys.test_job_name(config),
+        dg.AssetSelection.checks(proof),
+        description="The destination checks, then the mutation test on a canary table.",
+        run_tags={"dagster/max_runtime": str(deploys.TEST_TIMEOUT)},
+        executor_def=dg.in_process_executor,
+    )
+    jobs, sensors = [check_job, test_job], [deploys.deploy_sensor(config, test_job)]
+    timers = [schedules.check_schedule(config, check_job)]
+    if landing and tables:
+        # Comparing with a live source reads all of it, so that is left to the checks job.
+        costly = [key for check in checks for key in check.check_keys if key.name == "matches_source"]
+        sync_job = dg.define_asset_job(
+            f"{label}_sync",
+            everything - dg.AssetSelection.checks(*costly) if costly else everything,
+            description="Lands what the source has pending, and checks each table.",
+            executor_def=executor,
+        )
+        jobs.append(sync_job)
+        timers.append(schedules.sync_schedule(config, sync_job))
+        if config.source.kind == "postgres":
+            sensors.append(schedules.pending_sensor(config, sync_job))
+    return dg.Definitions(
+        assets=[*assets, destination],
+        asset_checks=[*checks, proof],
+        jobs=jobs,
+        schedules=timers,
+        sensors=sensors,
+        resources={resource_key: io_manager_for(config.warehouse)},
+    )
+
+
+def _table_asset(config: Config, spec: TableSpec) -> dg.AssetSpec:
+    """Its key is the one that dagster-dbt gives the same table as a dbt source."""
+    return dg.AssetSpec(
+        [config.label, identifier(spec.name)],
+        description="Current state: one row for each business key.",
+        group_name=config.label,
+        kinds={config.warehouse.kind},
+        metadata={"table": spec.name} | ({"business_key": list(spec.business_key)} if spec.business_key else {}),
+        skippable=True,
+    )
+
+
+def _executor(config: Config) -> dg.ExecutorDefinition:
+    if config.parallel == 1:
+        return dg.in_process_executor
+    return dg.multiprocess_executor.configured({"max_concurrent": config.parallel})

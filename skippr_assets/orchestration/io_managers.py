@@ -1,0 +1,236 @@
+"""The IO managers: changes in, current state out."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self
+
+import dagster as dg
+import pyarrow as pa
+from pydantic import Field
+
+from skippr_assets.config.warehouses import (
+    BigQuerySettings,
+    DuckDBSettings,
+    MotherDuckSettings,
+    WarehouseSettings,
+)
+from skippr_assets.contract import tokens
+from skippr_assets.contract.changes import Changes
+from skippr_assets.contract.errors import ConfigError
+from skippr_assets.contract.table import TableSpec, reading_settings
+from skippr_assets.orchestration import metadata
+from skippr_assets.sources.frames import frame_changes, to_pandas
+from skippr_assets.sync import Outcome
+from skippr_assets.warehouses import upkeep
+from skippr_assets.warehouses.duckdb.local import LocalDuckDB
+from skippr_assets.warehouses.warehouse import Warehouse
+from skippr_assets.warehouses.writer import Writer
+
+if TYPE_CHECKING:
+    from dagster_duckdb import DuckDBResource
+    from dagster_gcp import BigQueryResource
+
+_SECRETS = ("motherduck_token", "gcp_credentials")
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The output of a configured table. Its source needs the warehouse, to learn what has landed already."""
+
+    spec: TableSpec
+    land: Callable[[Warehouse], Outcome]
+
+
+class CurrentStateIOManager(dg.ConfigurableIOManager):
+    def __init__(self, **fields: Any) -> None:
+        # A secret stays a reference until we connect, so that Dagster never holds its value.
+        fields |= {n: f"${{{v.env_var_name}}}" for n, v in fields.items() if n in _SECRETS and isinstance(v, dg.EnvVar)}
+        super().__init__(**fields)
+        self._settings()
+
+    @abstractmethod
+    def _read_settings(self) -> WarehouseSettings: ...
+
+    def _settings(self) -> WarehouseSettings:
+        with reading_settings(type(self).__name__):
+            return self._read_settings()
+
+    def open_warehouse(self) -> Warehouse:
+        """For this package's own assets and checks."""
+        return self._settings().open()
+
+    def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        with metadata.as_failure(), self.open_warehouse() as warehouse:
+            pending = obj if isinstance(obj, Pending) else _from_asset(context, obj)
+            outcome = pending.land(warehouse)
+            for error in outcome.errors.values():
+                raise error
+            receipt = outcome.receipts[pending.spec.name]
+            assert receipt.state is not None
+            found = metadata.of_table(warehouse, pending.spec, receipt.state)
+        found |= receipt.counts | {"batches": receipt.batches} | receipt.usage | outcome.figures
+        if receipt.note:
+            found["note"] = receipt.note
+        if step := _step(context):
+            found |= metadata.of_mark(receipt.state, metadata.recorded_mark(step.instance, context.asset_key))
+            step.set_data_version(context.asset_key, metadata.data_version(receipt.state))
+        context.add_output_metadata(found)
+
+    def load_input(self, context: dg.InputContext) -> Any:
+        """A pandas DataFrame, or the Arrow table or reader that the input is annotated with."""
+        upstream = context.upstream_output.definition_metadata if context.upstream_output else {}
+        table = metadata.table_name(context.asset_key, upstream)
+        columns = (context.definition_metadata or {}).get("columns")
+        wanted = context.dagster_type.typing_type
+        with metadata.as_failure():
+            reader = _owning_reader(self.open_warehouse(), table, columns)
+            if wanted is pa.RecordBatchReader:
+                return reader
+            return reader.read_all() if wanted is pa.Table else to_pandas(reader.read_all())
+
+
+class DuckDBCurrentStateIOManager(CurrentStateIOManager):
+    """Keeps current-state tables in a DuckDB file."""
+
+    database: str = Field(description="The path of the DuckDB file.")
+    schema_: str = Field("main", alias="schema")
+    lock_timeout: float | None = Field(None, description="Seconds to wait while another process holds the file.")
+    connection_config: dict[str, Any] = Field(default={}, description="DuckDB's own settings.")
+
+    @classmethod
+    def from_resource(cls, resource: "DuckDBResource", schema: str = "main") -> Self:
+        """Use the file and settings of dagster-duckdb's resource, so that one step can hold both open."""
+        config = {"custom_user_agent": "dagster", **resource.connection_config}
+        return cls(database=resource.database, schema=schema, connection_config=config)
+
+    def _read_settings(self) -> DuckDBSettings:
+        return DuckDBSettings(**_given(path=self.database, schema=self.schema_, lock_timeout=self.lock_timeout))
+
+    def open_warehouse(self) -> Warehouse:
+        settings = self._read_settings()
+        return LocalDuckDB(settings.path, settings.schema_, settings.lock_timeout, self.connection_config)
+
+
+class MotherDuckCurrentStateIOManager(CurrentStateIOManager):
+    """Keeps current-state tables in a MotherDuck database."""
+
+    database: str
+    schema_: str = Field("main", alias="schema")
+    motherduck_token: str | None = Field(None, description="An EnvVar. It defaults to MOTHERDUCK_TOKEN.")
+    connect_timeout: float | None = Field(None, description="In seconds.")
+    statement_timeout: float | None = Field(None, description="In seconds.")
+
+    @classmethod
+    def from_resource(cls, resource: "DuckDBResource", schema: str = "main") -> Self:
+        """Use the database and token of dagster-duckdb's resource."""
+        token = resource.connection_config.get("motherduck_token")
+        return cls(database=resource.database, schema=schema, motherduck_token=token)
+
+    def _read_settings(self) -> MotherDuckSettings:
+        return MotherDuckSettings(**_given(**dict(self)))
+
+
+class BigQueryCurrentStateIOManager(CurrentStateIOManager):
+    """Keeps current-state tables in a BigQuery dataset."""
+
+    project: str
+    dataset: str
+    location: str | None = None
+    gcp_credentials: str | None = Field(None, description="An EnvVar that holds a base64 key file.")
+    maximum_bytes_billed: int | None = None
+    labels: dict[str, str] = Field(default={}, description="Labels for every job.")
+    timeout: float | None = Field(None, description="Seconds that one request may take.")
+
+    @classmethod
+    def from_resource(cls, resource: "BigQueryResource", dataset: str) -> Self:
+        """Use the project, location and credentials of dagster-gcp's resource."""
+        if resource.project is None:
+            raise ConfigError("Set `project` on the BigQueryResource: a table's place must be declared.")
+        return cls(
+            project=resource.project,
+            dataset=dataset,
+            location=resource.location,
+            gcp_credentials=resource.gcp_credentials,
+        )
+
+    def _read_settings(self) -> BigQuerySettings:
+        return BigQuerySettings(**_given(**dict(self)))
+
+
+def io_manager_for(settings: WarehouseSettings) -> CurrentStateIOManager:
+    given = _given(**settings.model_dump(by_alias=True, exclude={"kind"}))
+    fields = {name: value.total_seconds() if isinstance(value, timedelta) else value for name, value in given.items()}
+    if isinstance(settings, DuckDBSettings):
+        return DuckDBCurrentStateIOManager(database=fields.pop("path"), **fields)
+    if isinstance(settings, MotherDuckSettings):
+        return MotherDuckCurrentStateIOManager(**fields)
+    return BigQueryCurrentStateIOManager(**fields)
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    """The fields that are set, with an `EnvVar` that Dagster has yet to read standing as its name."""
+    return {n: v.env_var_name if isinstance(v, dg.EnvVar) else v for n, v in fields.items() if v is not None}
+
+
+def _step(context: dg.OutputContext) -> Any:
+    """The step's context, which alone can set a data version. A context built for a unit test has none."""
+    try:
+        return context.step_context
+    except dg.DagsterInvariantViolationError:
+        return None
+
+
+def _from_asset(context: dg.OutputContext, data: object) -> Pending:
+    spec, step = metadata.table_spec(context.asset_key, context.definition_metadata), _step(context)
+    batches = frame_changes(spec, data)
+    if step:
+        _refuse_shared_table(context.asset_key, spec, step.job_def.asset_layer.asset_graph)
+    if context.has_asset_partitions:
+        if spec.snapshot:
+            raise ConfigError(
+                f"{spec.name}: a partitioned asset cannot be a snapshot, since each partition would remove the rows "
+                "of the others.\nNothing was written. Drop `snapshot`, and mark deletes with `delete_when`."
+            )
+        batches = _in_partition_order(context, batches)
+    run_id = step.run_id if step else None
+    return Pending(spec, lambda warehouse: Outcome({spec.name: Writer(warehouse, spec, run_id).land(batches)}))
+
+
+def _refuse_shared_table(key: dg.AssetKey, spec: TableSpec, graph: Any) -> None:
+    """`eu/orders` and `us/orders` would land in one table. They may, if each says so with `table`."""
+    ours = graph.get(key)
+    for other in graph.asset_nodes:
+        same = other.key != key and metadata.table_name(other.key, other.metadata).lower() == spec.name.lower()
+        if same and other.io_manager_key == ours.io_manager_key and "table" not in ours.metadata:
+            raise ConfigError(
+                f"{key.to_user_string()} and {other.key.to_user_string()} would both land as {spec.name}.\n"
+                'Nothing was written. Name each table with metadata={"table": ...}.'
+            )
+
+
+def _in_partition_order(context: dg.OutputContext, batches: Iterator[Changes]) -> Iterator[Changes]:
+    """Where rows have no order of their own, a later time partition beats an earlier one, whichever ran first."""
+    try:
+        end = context.asset_partitions_time_window.end
+    except dg.DagsterInvariantViolationError:  # these partitions are not in time, so they have no order
+        yield from batches
+        return
+    prefix = tokens.encode_one((int(end.timestamp()) + 2**63, 8))
+    for changes in batches:
+        by_arrival = changes.scheme == tokens.ARRIVAL
+        yield replace(changes, scheme=tokens.PARTITION, token_prefix=prefix) if by_arrival else changes
+
+
+def _owning_reader(warehouse: Warehouse, table: str, columns: list[str] | None) -> pa.RecordBatchReader:
+    """A reader that closes the connection when it ends or is dropped."""
+
+    def schema_then_batches() -> Iterator[Any]:
+        with warehouse:
+            reader = upkeep.read(warehouse, table, columns)
+            yield reader.schema
+            yield from reader
+
+    stream = schema_then_batches()
+    return pa.RecordBatchReader.from_batches(next(stream), stream)

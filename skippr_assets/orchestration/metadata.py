@@ -1,0 +1,100 @@
+"""Between the contract and Dagster's metadata: table options in, figures and failures out."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+import pyarrow as pa
+
+from skippr_assets.contract import names, types
+from skippr_assets.contract.errors import ConfigError, SkipprError
+from skippr_assets.contract.state import State
+from skippr_assets.contract.table import TableOptions, TableSpec, reading_settings
+from skippr_assets.verification.table_checks import Mark
+from skippr_assets.warehouses.warehouse import Warehouse
+
+Metadata = dict[str, Any]
+
+_PREVIEW_ROWS = 5
+_PREVIEW_CHARACTERS = 200
+_MISSPELLABLE = ["business_key", "order_by", "delete_when", "fresh_within", "exclude", "snapshot"]
+
+
+def table_name(key: dg.AssetKey, metadata: Mapping[str, Any]) -> str:
+    return str(_raw(metadata.get("table", key.path[-1])))
+
+
+def table_spec(key: dg.AssetKey, metadata: Mapping[str, Any]) -> TableSpec:
+    """The options in an asset's metadata. Other keys are the user's own, unless they look like a typo."""
+    where, known = f"The metadata of {key.to_user_string()}", TableOptions.option_names()
+    for name in metadata.keys() - known:
+        for near in difflib.get_close_matches(name.lower(), [n for n in _MISSPELLABLE if n not in metadata], 1, 0.85):
+            raise ConfigError(f'{where} has the key "{name}". Did you mean "{near}"?')
+    if "business_key" not in metadata:
+        raise ConfigError(f'{where} has no business_key. Add metadata={{"business_key": ["id"]}}.')
+    with reading_settings(where):
+        options = {name: _raw(value) for name, value in metadata.items() if name in known}
+        return TableSpec.model_validate(options | {"name": table_name(key, metadata)})
+
+
+@contextmanager
+def as_failure() -> Iterator[None]:
+    """An expected failure ends the step with its message and boundary. Bad input is not worth a retry."""
+    try:
+        yield
+    except SkipprError as error:
+        raise dg.Failure(str(error), {"boundary": error.boundary}, allow_retries=error.exit_status == 1) from None
+
+
+def of_table(warehouse: Warehouse, spec: TableSpec, state: State) -> Metadata:
+    rows = warehouse.sample(spec.name, _PREVIEW_ROWS)
+    shown = [name for name in rows.column_names if name != names.TOKEN and not names.spelling(name, spec.exclude)]
+    columns = {name: [_cell(value) for value in rows[name]] for name in shown}
+    records = [dg.TableRecord(dict(zip(shown, row, strict=True))) for row in zip(*columns.values(), strict=True)]
+    return {
+        **of_object(warehouse, spec.name, rows.schema, state.expected_rows),
+        "watermark": state.watermark or "",
+        "token_scheme": state.token_scheme or "",
+        "preview": dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in shown])),
+    }
+
+
+def of_object(warehouse: Warehouse, table: str, columns: pa.Schema, rows: int) -> Metadata:
+    return {
+        "dagster/table_name": warehouse.qualified(table),
+        "dagster/row_count": rows,
+        "dagster/column_schema": dg.TableSchema([dg.TableColumn(f.name, types.name(f.type)) for f in columns]),
+    }
+
+
+def data_version(state: State) -> dg.DataVersion:
+    """It changes only when a row does, so that downstream automation can skip a sync that brought nothing."""
+    return dg.DataVersion(f"{state.table_id}:{state.changed_sequence}")
+
+
+def recorded_mark(instance: dg.DagsterInstance, key: dg.AssetKey) -> Mark | None:
+    event = instance.get_latest_materialization_event(key)
+    found = event.asset_materialization.metadata if event and event.asset_materialization else {}
+    if "highest_watermark" not in found:
+        return None
+    return Mark(str(found["table_id"].value), str(found["highest_watermark"].value))
+
+
+def of_mark(state: State, recorded: Mark | None) -> Metadata:
+    """The highest watermark is carried along, or the first sync after a restore would hide the fall."""
+    earlier = recorded.watermark if recorded and recorded.table_id == state.table_id else ""
+    return {"table_id": state.table_id, "highest_watermark": max(earlier, state.watermark or "")}
+
+
+def _raw(value: object) -> Any:
+    return value.value if isinstance(value, dg.MetadataValue) else value
+
+
+def _cell(value: pa.Scalar) -> str | None:
+    """As text, since a browser would round a 64-bit number."""
+    try:
+        return str(value.as_py())[:_PREVIEW_CHARACTERS] if value.is_valid else None
+    except (OverflowError, ValueError):
+        return "(beyond Python's dates)"

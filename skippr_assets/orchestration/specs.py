@@ -1,0 +1,51 @@
+"""The asset specs of a table's three objects."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import dagster as dg
+
+from skippr_assets.contract import names
+from skippr_assets.contract.table import TableSpec
+
+
+@dataclass(frozen=True)
+class TableAssets:
+    spec: TableSpec
+    table: dg.AssetSpec
+    companion: dg.AssetSpec | None
+    """None for an observed table, whose token checks then stand on the table itself."""
+    tombstones: dg.AssetSpec
+
+    @classmethod
+    def beside(cls, spec: TableSpec, table: dg.AssetSpec, has_companion: bool = True) -> Self:
+        """The other two take the table's key prefix, owners and tags. Their own group keeps the table's easy to read."""
+
+        def other(name: str, description: str) -> dg.AssetSpec:
+            return dg.AssetSpec(
+                [*table.key.path[:-1], name],
+                deps=[table.key],
+                description=description,
+                group_name=f"{table.group_name or 'default'}_contract",
+                owners=table.owners,
+                tags=table.tags,
+                metadata={"table": name.removesuffix(last) + spec.name},
+                skippable=True,
+            )
+
+        last = table.key.path[-1]
+        companion = other(names.companion(last), "One row for each committed batch. The newest is the table's state.")
+        tombstones = other(names.tombstones(last), "One row for each deleted key, so that no replay brings it back.")
+        return cls(spec, table, companion if has_companion else None, tombstones)
+
+    @property
+    def others(self) -> list[dg.AssetSpec]:
+        return [spec for spec in (self.companion, self.tombstones) if spec]
+
+    @property
+    def op_name(self) -> str:
+        return "__".join(map(names.identifier, self.table.key.path))
+
+    def key_of(self, part: str) -> dg.AssetKey:
+        """The asset that a rule's check stands on."""
+        return ({"companion": self.companion, "tombstones": self.tombstones}.get(part) or self.table).key

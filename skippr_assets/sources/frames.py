@@ -1,0 +1,92 @@
+"""DataFrames, Arrow tables and streams of either, as batches of changes."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from skippr_assets.contract.changes import Changes, origin
+from skippr_assets.contract.errors import listing, refusal
+from skippr_assets.contract.flat import flat_changes
+from skippr_assets.contract.names import spelling
+from skippr_assets.contract.table import TableSpec
+from skippr_assets.contract.values import Column
+
+_BYTES_A_BATCH = 128 * 2**20
+_PLACE = "the asset's output"
+
+
+def frame_changes(spec: TableSpec, data: object) -> Iterator[Changes]:
+    """One frame is one batch. A stream's small pieces are joined, since a commit costs the same at any size."""
+    first = 1
+    for rows in _joined(_as_arrow(spec, piece) for piece in _pieces(data)):
+        yield flat_changes(spec, rows, origin(_PLACE, numbers=first))
+        first += rows.num_rows
+
+
+def to_pandas(rows: pa.Table) -> pd.DataFrame:
+    """Integers beside nulls become pandas' nullable integers, and not floats."""
+    frame: pd.DataFrame = rows.to_pandas(integer_object_nulls=True)
+    for field, column in zip(rows.schema, rows.columns, strict=True):
+        if pa.types.is_integer(field.type) and column.null_count:
+            frame[field.name] = frame[field.name].astype("UInt64" if field.type == pa.uint64() else "Int64")
+    return frame
+
+
+def _pieces(data: object) -> Iterator[object]:
+    if isinstance(data, pa.RecordBatchReader):
+        yield data.schema.empty_table()
+    if isinstance(data, Iterator | list | tuple | pa.RecordBatchReader):
+        yield from data
+    elif data is not None:
+        yield data
+
+
+def _joined(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    held: list[pa.Table] = []
+    size = 0
+    for piece in pieces:
+        if held and (size >= _BYTES_A_BATCH or piece.schema != held[0].schema):
+            yield pa.concat_tables(held)
+            held, size = [], 0
+        held.append(piece)
+        size += piece.nbytes
+    yield pa.concat_tables(held) if held else pa.table({})
+
+
+def _as_arrow(spec: TableSpec, piece: object) -> pa.Table:
+    if isinstance(piece, pd.DataFrame):
+        levels = [name for name in piece.index.names if name is not None and name not in piece.columns]
+        frame = piece.reset_index(levels) if levels else piece
+        return pa.table(
+            [_column(spec, str(name), series) for name, series in frame.items()], [*map(str, frame.columns)]
+        )
+    if hasattr(piece, "__arrow_c_stream__") or isinstance(piece, pa.RecordBatch):
+        return pa.table(piece)
+    fix = "Return a pandas DataFrame, an Arrow table, or a stream of either."
+    raise refusal(spec.name, f"{_PLACE} holds a {type(piece).__name__}", fix)
+
+
+def _column(spec: TableSpec, name: str, series: "pd.Series[Any]") -> Column:
+    # pandas calls a column with no values float or object, which says nothing of the values to come.
+    if spelling(name, spec.exclude) or (series.dtype.kind in "fO" and series.isna().all()):
+        return pa.nulls(len(series))
+    try:
+        column = pa.array(series, from_pandas=True)
+        if series.dtype != object or not _drops_part_of_a_time(series, column.type):
+            return column
+    except (pa.ArrowException, OverflowError):
+        pass
+    kinds = listing(sorted({type(value).__name__ for value in series.dropna()}))
+    found = f'column "{name}" of {_PLACE} holds {kinds} values that no single type holds exactly'
+    raise refusal(spec.name, found, "Convert the column to one type, such as str.")
+
+
+def _drops_part_of_a_time(series: "pd.Series[Any]", kind: pa.DataType) -> bool:
+    """Arrow takes the type of Python times from the first, and then drops the others' time of day or zone."""
+    if not pa.types.is_temporal(kind):
+        return False
+    forms = {(isinstance(value, datetime), getattr(value, "tzinfo", None) is not None) for value in series.dropna()}
+    return len(forms) > 1 or (False, True) in forms

@@ -1,0 +1,70 @@
+from datetime import timedelta
+
+import pytest
+
+from skippr_assets.config.file import load_config
+from skippr_assets.config.warehouses import warehouse_from_address
+from skippr_assets.contract.errors import ConfigError
+
+GOOD = """
+warehouse: {kind: DuckDB, path: shop.duckdb, schema: "${SCHEMA}"}
+source: {kind: files, path: changes/*.jsonl}
+tables:
+  orders: {from: public.orders, business_key: order_id, fresh_within: 2 hours}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_reads_the_environment_and_places_paths_beside_itself(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("SCHEMA", "raw")
+    (tmp_path / "c.yaml").write_text(GOOD, encoding, newline="\r\n")
+    config = load_config(tmp_path / "c.yaml")
+    (orders,) = config.specs()
+
+    assert (config.warehouse.path, config.label) == (str(tmp_path / "shop.duckdb"), "shop_raw")
+    assert config.source.path == (str(tmp_path / "changes/*.jsonl"),)
+    assert (orders.source_name, orders.business_key, orders.fresh_within) == (
+        "public.orders",
+        ("order_id",),
+        timedelta(hours=2),
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("tabels: {}", 'unknown key "tabels". Did you mean "tables"'),
+        (
+            "tables: {orders: {busines_key: id}}",
+            'tables.orders: unknown key "busines_key". Did you mean "business_key"',
+        ),
+        ("tables: {orders: }", "business_key is required"),
+        ("tables: {a: {business_key: id}, A: {business_key: id}}", "would be one table"),
+        ("tables:\n  a: {business_key: id}\n  a: {business_key: n}", 'line 3.*"a" is there twice'),
+        ("tables: {a: {business_key: id, columns: {n: txet}}}", 'Did you mean "text"'),
+        ("tables: {a: {business_key: id, exclude: id}}", "cannot be excluded"),
+        ("warehouse: {kind: bigqeury}", 'Did you mean "bigquery"'),
+        ("warehouse: {kind: motherduck}", "database: this key is required"),
+        ("warehouse: {kind: motherduck, database: a, motherduck_token: hunter2}", r"write \$\{MOTHERDUCK_TOKEN\}"),
+        ("warehouse: {path: 'md:a?motherduck_token=hunter2'}", "must be a file"),
+        ("source: {kind: postgres, database: a, password: hunter2}", r"write \$\{PGPASSWORD\}"),
+        ("source: {password: hunter2: [}", "line 1"),
+        ("environment: ${NO_SUCH_VARIABLE}", "NO_SUCH_VARIABLE is not set"),
+        ("", "keys and values"),
+    ],
+)
+def test_a_wrong_config_says_what_is_wrong_and_repeats_no_secret(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+
+    with pytest.raises(ConfigError, match=rf"c\.yaml.*{message}") as error:
+        load_config(tmp_path / "c.yaml")
+    assert "hunter2" not in str(error.value)
+
+
+def test_warehouse_addresses():
+    bigquery = warehouse_from_address("bigquery://acme/raw?location=EU")
+
+    assert (bigquery.project, bigquery.dataset, bigquery.location) == ("acme", "raw", "EU")
+    assert warehouse_from_address("md:analytics", "raw").open().address == "md:analytics, schema raw"
+    with pytest.raises(ConfigError, match="takes x.duckdb"):
+        warehouse_from_address("postgres://db")

@@ -1,0 +1,47 @@
+"""One process at a time may hold a DuckDB file."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from datetime import timedelta
+from threading import Timer
+
+import pytest
+
+from skippr_assets.contract.errors import WarehouseError
+from skippr_assets.warehouses.duckdb.local import LocalDuckDB
+from skippr_assets_tests.kit import Table, insert
+
+
+@contextmanager
+def held_by_another_process(path):
+    hold = "import duckdb, sys; held = duckdb.connect(sys.argv[1]); print(flush=True); sys.stdin.read()"
+    with subprocess.Popen([sys.executable, "-c", hold, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        yield holder
+
+
+def test_a_writer_waits_its_turn(tmp_path):
+    with held_by_another_process(tmp_path / "x.duckdb") as holder, LocalDuckDB(tmp_path / "x.duckdb") as warehouse:
+        Timer(0.5, holder.stdin.close).start()
+
+        assert Table(warehouse, "orders").apply(insert(id=1)).inserted == 1
+
+
+def test_a_lock_that_stays_is_reported_with_its_holder(tmp_path):
+    with (
+        held_by_another_process(tmp_path / "x.duckdb") as holder,
+        pytest.raises(WarehouseError, match=f"PID {holder.pid}"),
+    ):
+        LocalDuckDB(tmp_path / "x.duckdb", lock_timeout=timedelta(seconds=0.2)).tables()
+
+
+def test_eight_processes_land_in_one_file(tmp_path):
+    def start(key):
+        (tmp_path / f"{key}.csv").write_text(f"id\n{key}\n")
+        arguments = ["load", f"{key}.csv", "--table", "orders", "--key", "id", "--warehouse", "x.duckdb"]
+        return subprocess.Popen([sys.executable, "-m", "skippr_assets", *arguments], cwd=tmp_path)
+
+    assert [process.wait() for process in [start(key) for key in range(8)]] == [0] * 8
+    with LocalDuckDB(tmp_path / "x.duckdb") as warehouse:
+        assert Table(warehouse, "orders").rows() == [{"id": key} for key in range(8)]
