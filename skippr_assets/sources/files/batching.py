@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skippr_assets.contract import names, types
+from skippr_assets.contract import admission, names, types
 from skippr_assets.contract.changes import Changes
+from skippr_assets.contract.errors import Refused, SourceError
 from skippr_assets.contract.flat import flat_changes
+from skippr_assets.contract.state import State
 from skippr_assets.contract.table import TableSpec
 from skippr_assets.contract.values import Column
 from skippr_assets.sources.files import joining, memory, spool
+from skippr_assets.sources.files.faults import BadInput
 from skippr_assets.sources.files.memory import Mark
 
 BATCH_BYTES = 128 * 2**20
@@ -31,27 +36,46 @@ class Piece:
 @dataclass
 class Batcher:
     spec: TableSpec
-    stored_scheme: Callable[[], str | None]
+    state: Callable[[], State | None]
     follows: str | None
     """The position that the next batch comes after, or None if it may come after any."""
+    overtaken: bool = False
+    """Another run has landed files since. Ours may be older than those, so no more batches are given."""
     _pending: list[tuple[Changes, Mark]] = field(default_factory=list)
     _types: joining.Types = field(default_factory=dict)
     _bytes: int = 0
 
-    def batches(self, inputs: Sequence[Sequence[Piece]], done: Callable[[Piece], None]) -> Iterator[Changes]:
-        """Each input is typed as a whole."""
-        for pieces in inputs:
-            common = joining.common_types([one.schema for one in pieces], lambda: (one.load() for one in pieces))  # noqa: B023
-            for piece in pieces:
-                changes = joining.retyped(piece.load(), common)
+    def batches(self, files: Sequence[Sequence[Piece]], done: Callable[[], None]) -> Iterator[Changes]:
+        """Each file is typed as a whole."""
+        position = None
+        for batch in () if self.overtaken else self._cut(files, done):
+            if self.follows is not None:
+                state = self.state()
+                self.overtaken = self.follows != ((state and state.source_position) or "")
+                if self.overtaken and position and self.spec.snapshot:
+                    raise SourceError(f"{self.spec.name}: another run landed a snapshot meanwhile. Sync again.")
+                if self.overtaken:
+                    return
+            yield batch
+            position = batch.position
+            if self.follows is not None and not self.spec.snapshot:
+                self.follows = position
+        if self.follows is not None:
+            self.follows = position  # a snapshot's is stored only once it is complete
+
+    def _cut(self, files: Sequence[Sequence[Piece]], done: Callable[[], None]) -> Iterator[Changes]:
+        for pieces in files:
+            common = joining.common_types([one.schema for one in pieces], partial(_loaded, pieces))
+            for piece, changes in zip(pieces, _loaded(pieces), strict=True):
+                changes = joining.retyped(changes, common)
                 if self._pending and not self._joins(changes):
-                    yield self._batch()
+                    yield from self._flush()
                 self._add(changes, piece.mark)
                 if piece.corrects:
-                    yield self._batch(corrects=True)
-                done(piece)
+                    yield from map(_correcting, self._flush())
+                done()
         if self._pending:
-            yield self._batch()
+            yield from self._flush()
 
     def _add(self, changes: Changes, mark: Mark) -> None:
         self._pending.append((changes, mark))
@@ -82,15 +106,21 @@ class Batcher:
         )
         return self._bytes < BATCH_BYTES * (1.5 if tied else 1)
 
-    def _batch(self, *, corrects: bool = False) -> Changes:
-        pending, follows = self._pending, self.follows
-        self._pending, self._types, self._bytes = [], {}, 0
-        batch = self._finished(pending)
-        if corrects and batch.scheme:
-            batch = replace(batch, scheme=replace(batch.scheme, clock=True))
-        if follows is not None and not self.spec.snapshot:
-            self.follows = batch.position
-        return batch
+    def _flush(self) -> Iterator[Changes]:
+        """The pending changes as one batch or, if that would be refused, file by file up to the bad one."""
+        pending, self._pending, self._types, self._bytes = self._pending, [], {}, 0
+        files = [list(own) for _, own in groupby(pending, lambda one: one[1].name)]
+        if len(files) == 1 or self.spec.snapshot:
+            yield self._finished(pending)
+            return
+        try:
+            batch = self._finished(pending)
+            if self.spec.business_key:
+                admission.admit(self.spec, batch, None, [])
+        except (Refused, BadInput):
+            yield from map(self._finished, files)
+        else:
+            yield batch
 
     def _finished(self, pending: Sequence[tuple[Changes, Mark]]) -> Changes:
         changes = joining.together([changes for changes, _ in pending])
@@ -117,7 +147,8 @@ class Batcher:
         name = names.spelling(names.TOKEN, changes.rows.column_names)
         if name is None or not len(changes):
             return changes.rows
-        column, scheme = changes.rows[name], self.stored_scheme() or ""
+        state = self.state()
+        column, scheme = changes.rows[name], (state and state.token_scheme) or ""
         text = changes.texts.get(name)
         if text is not None and (
             scheme.startswith("given:text")
@@ -128,6 +159,15 @@ class Batcher:
         elif scheme == "given:integer" and column.type == types.TEXT and _all_match(column, r"\d{1,18}"):
             column = column.cast(pa.int64())
         return changes.rows.set_column(changes.rows.column_names.index(name), name, column)
+
+
+def _loaded(pieces: Sequence[Piece]) -> Iterator[Changes]:
+    return (piece.load() for piece in pieces)
+
+
+def _correcting(batch: Changes) -> Changes:
+    """A record that landed half-written has the same token as the whole one, which must still win."""
+    return replace(batch, scheme=batch.scheme and replace(batch.scheme, clock=True))
 
 
 def _all_match(text: Column, pattern: str) -> bool:

@@ -110,6 +110,8 @@ class Layout:
         columns, texts = {}, {}
         for name in self.columns:
             text = table[name].combine_chunks()
+            if self.header.count(f"{self.separator} ") == self.header.count(self.separator) > 0:
+                text = pc.replace_substring_regex(text, "^ ", "")
             if re.fullmatch(r"column_\d+", name) and text.null_count == len(text):
                 continue  # a separator at the end of each line
             kind = declared(spec, name)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 from skippr_assets.contract.table import Format, TableSpec
 from skippr_assets.sources.files import debezium, dms, json_reader, json_rows, lines, parquet_reader
@@ -43,22 +43,23 @@ class Content:
 
 def recognise(file: File, named: Format | None, *, writing: bool) -> Content:
     with file.open() as stream:
-        start = stream.read(_START_BYTES)
-        if start.startswith(parquet_reader.MAGIC) or named == "parquet":
-            return Content(lambda spec: partial(parquet_reader.read, file.name), shared=False)
-        start += stream.readline(RECORD_BYTES) if lines.line_end(start) == b"\n" else b""
+        start = _start(stream)
+    if start.startswith(parquet_reader.MAGIC) or named == "parquet":
+        return Content(lambda spec: partial(parquet_reader.read, file.name), shared=False)
     for magic, kind in _BINARY.items():
         if start.startswith(magic):
             raise BadInput(f"{file.name} is {kind}, which is not read", _READ)
-    if b"\0" in start[:1024]:
+    if b"\0" in start[:4]:
         raise BadInput(f"{file.name} is not UTF-8 text", f"Save it as UTF-8. {_READ}")
+    if len(start) > RECORD_BYTES:
+        raise BadInput(f"{file.name}, line 1 is larger than {RECORD_BYTES >> 20} MiB", "Put one record on each line.")
     text = start.decode("utf-8-sig", "replace")  # the reader names the line of any byte that is not UTF-8
     comment = json_reader.COMMENT.match(text)
     skipped = comment.end() if comment else 0
     body, first_line = text[skipped:], text.count("\n", 0, skipped) + 1
     keyed = _KEYED.search(body[: _START_BYTES * 4])
     if named == "csv" or not (keyed or not body or re.match(r"(null\s+)*(\{|\[\s*[{\]]|$)|null\s*$", body)):
-        if named in ("jsonl", "debezium"):
+        if named in ("jsonl", "debezium") or (not named and re.match(r'[#`/].*\s*\n\{"', body)):
             raise BadInput(f"{file.name}, line {first_line} is not a JSON object", "Fix it, or correct format.")
         return Content(lambda spec: partial(Layout.of(file.name, text, spec).read, writing=writing), shared=False)
 
@@ -68,11 +69,25 @@ def recognise(file: File, named: Format | None, *, writing: bool) -> Content:
         with file.open() as stream:
             sample = stream.read(RECORD_BYTES).decode("utf-8-sig", "replace")
     first: dict[str, Any] = next((value for _, _, value in json_reader.values(file.name, sample) if _tells(value)), {})
+    if not first and "{" in body:  # only Debezium sends records that tell nothing
+        first = {"op": None, "before": None, "after": None}
     parse = _parser(file.name, first, named, keyed=keyed is not None)
     reader: Reader = partial(json_reader.by_line, file.name, first_line, parse)
     if spread:
         reader = partial(json_reader.at_once, file.name, parse)
     return Content(lambda spec: reader, shared=parse is not json_rows.json_lines or not first)
+
+
+def _start(stream: IO[bytes]) -> bytes:
+    """The first lines, of which the last is whole unless the file ends there."""
+    start = bytearray(part := stream.read(_START_BYTES))
+    while len(part) == _START_BYTES and len(start) <= RECORD_BYTES and not start.startswith(parquet_reader.MAGIC):
+        part = stream.read(_START_BYTES)
+        line, end, _ = part.partition(lines.line_end(part))
+        start += line + end
+        if end:
+            break
+    return bytes(start)
 
 
 def _tells(record: object) -> bool:
@@ -97,13 +112,12 @@ def _parser(name: str, record: Mapping[str, Any], named: Format | None, *, keyed
     event = record["payload"] if wrapped else record
     source = event["source"] if isinstance(event.get("source"), dict) else None
     images = [event[image] for image in ("before", "after") if image in event]
-    enveloped = any(isinstance(image, dict) for image in images) and ("op" in event or len(images) == 2)
-    enveloped |= (
-        source is not None
-        and bool({"op", "ddl"} & event.keys())
-        and bool(images or "connector" in source or "table" in source)
+    enveloped = (
+        (any(isinstance(image, dict) for image in images) and ("op" in event or len(images) == 2))
+        or ("op" in event and images == [None, None])
+        or (source is not None and "ddl" in event)
+        or (source is not None and "op" in event and bool(images or source.keys() & {"connector", "table"}))
     )
-    enveloped |= "op" in event and images == [None, None]
     if enveloped:
         connector = (source or {}).get("connector")
         return partial(debezium.events, dialect=debezium.Dialect(False, keyed, str(connector) if connector else None))

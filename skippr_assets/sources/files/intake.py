@@ -1,6 +1,5 @@
 """What one table takes from its files in one run."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -24,7 +23,7 @@ Taken = dict[str, Changes | BadInput | SkipprError | None]
 @dataclass
 class Intake:
     spec: TableSpec
-    tables: Sequence[TableSpec]
+    router: routing.Router
     memory: Memory
     spool: Spool
     only_new: bool
@@ -51,11 +50,7 @@ class Intake:
         for name, build in tables.items():
             try:
                 any_name = not self.only_new and not self.spec.source_name
-                if (
-                    routing.owns(self.spec, file, self.tables)
-                    if name == UNNAMED
-                    else any_name or routing.takes(self.spec, name)
-                ):
+                if self.router.owns(self.spec, file) if name == UNNAMED else any_name or routing.takes(self.spec, name):
                     taken[name] = build(self.spec)
             except (BadInput, SkipprError) as error:
                 taken[name] = error
@@ -114,7 +109,7 @@ class Intake:
 
     def close(self) -> None:
         """Files that are this table's alone, and have never held a change for it, mean a wrong name."""
-        alone = self.spec.path or len(self.tables) == 1
+        alone = self.spec.path or len(self.router.tables) == 1
         if alone and self._seen and not (self._taken or self.memory.sources or self.error):
             self.files.clear()
             found = f'its files hold no table "{routing.sought(self.spec)}", only {listing(sorted(self._seen), 20)}'

@@ -23,6 +23,7 @@ from skippr_assets.sources.files.records import Numbers
 _KEEP = "e+987654321"
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _STRING_OR_FRACTION = re.compile(rf"{_STRING}|(\d+\.\d+(?:[eE][-+]?\d{{1,3}}(?!\d))?+)(?![eE\d])")
+_TWICE = "a field is named twice"
 _MOST_CELLS = 200_000_000
 
 _threads = threading.local()
@@ -37,12 +38,13 @@ class Objects:
 
 def extract(documents: Column, paths: Sequence[str], where: Numbers) -> dict[str, Column]:
     """The values at these paths: strings without their quotes, anything else as JSON."""
+    listed = f"json_extract_string(j, {[f'$.{path}' for path in paths]}) AS found"
     try:
-        found = _select(f"json_extract_string(j, {[f'$.{path}' for path in paths]})", documents)
+        found = _project(documents, listed, ", ".join(f"found[{place + 1}]" for place in range(len(paths))))
     except ValueError:
         refuse_invalid(documents, where)
         raise
-    return {path: pc.list_element(found, place) for place, path in enumerate(paths)}
+    return dict(zip(paths, found, strict=True))
 
 
 def refuse_invalid(documents: Column, where: Numbers) -> None:
@@ -55,8 +57,7 @@ def objects(documents: Column, where: Numbers) -> Objects:
         maps = _fields(documents)
     except ValueError:
         refuse_invalid(documents, where)
-        found = f"a field is named twice in {where(failing_rows(documents, _fields))}"
-        raise BadInput(found, "Rename or remove one of them.") from None
+        raise BadInput(f"{_TWICE} in {where(failing_rows(documents, _fields))}", "Remove one of them.") from None
     where.refuse(mask(maps.is_null()) & mask(documents.is_valid()), "a row is not a JSON object")
     keys, count = maps.keys.dictionary_encode(), len(maps)
     limit_columns(len(keys.dictionary), where([]))
@@ -66,6 +67,7 @@ def objects(documents: Column, where: Numbers) -> Objects:
         )
     places = np.full((len(keys.dictionary), count), -1, np.int32)
     places[keys.indices.to_numpy(), np.repeat(np.arange(count), np.diff(maps.offsets))] = np.arange(len(keys))
+    where.refuse((places >= 0).sum(axis=0) != np.diff(maps.offsets), _TWICE, "Remove one of them.")
     named = dict(zip(keys.dictionary.to_pylist(), places, strict=True))
     return Objects(
         {name: maps.items.take(pa.array(rows, mask=rows < 0)) for name, rows in named.items()},
@@ -152,6 +154,8 @@ def _past_digits(data: npt.NDArray[np.uint8], points: Rows, step: int) -> Rows:
     places, moving = points + step, np.arange(len(points))
     for _ in range(40):
         moving = moving[data.take(places[moving], mode="clip") - np.uint8(ord("0")) < 10]
+        if not len(moving):
+            break
         places[moving] += step
     return np.clip(places, -1, len(data))
 
@@ -171,11 +175,18 @@ def _buffers(cells: Column) -> tuple[npt.NDArray[np.int32], npt.NDArray[np.uint8
 
 
 def _select(expression: str, column: Column) -> Column:
-    """An expression over the column `j`, on this thread's own parser."""
+    return _project(column, expression)[0]
+
+
+def _project(column: Column, *steps: str) -> list[Column]:
+    """One select list after another, starting from the column `j`, on this thread's own parser."""
     if not hasattr(_threads, "parser"):
         _threads.parser = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
     try:
-        found = _threads.parser.from_arrow(pa.table({"j": column})).project(expression).to_arrow_table().column(0)
+        relation = _threads.parser.from_arrow(pa.table({"j": column}).__arrow_c_stream__())
+        for step in steps:
+            relation = relation.project(step)
+        found = relation.to_arrow_table().columns
     except (duckdb.InvalidInputException, duckdb.ConversionException):
         raise ValueError("the parser refused a document") from None  # its own message would quote the record
-    return found.chunk(0) if found.num_chunks == 1 else found.combine_chunks()
+    return [one.chunk(0) if one.num_chunks == 1 else one.combine_chunks() for one in found]

@@ -83,6 +83,12 @@ class Memory:
     def unchanged(self, file: File) -> bool:
         return file.name in self._latest and self._latest[file.name].stamp == file.stamp
 
+    def took_whole(self, file: File) -> bool:
+        """Whether the file, as it is now, has landed here and names no tables, so that no other need look at it."""
+        if not self.unchanged(file):
+            return False
+        return any(mark.source == "" for mark in self._by_digest[self._latest[file.name].extent.digest])
+
     def extent(self, file: File) -> Extent:
         """How much landed of the file that last had this name."""
         return self._latest[file.name].extent if file.name in self._latest else NOTHING

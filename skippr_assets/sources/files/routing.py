@@ -1,6 +1,6 @@
 """Which table a flat file, or a record that names its table, belongs to."""
 
-import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from skippr_assets.contract.errors import listing
@@ -18,29 +18,38 @@ def takes(spec: TableSpec, qualified: str) -> bool:
     return f".{qualified.lower()}".endswith(f".{sought(spec)}")
 
 
-def owns(spec: TableSpec, file: File, tables: Sequence[TableSpec]) -> bool:
-    """Whether a file under a shared path, whose records name no table, is this table's."""
-    if spec.path or len(tables) < 2:
-        return True
-    own = _named(file.name.rpartition("/")[2], tables)
-    folders = {name for folder in file.folders[1:] for name in _named(folder, tables)}
-    owners = own | folders or _named(file.folders[0], tables)
-    if not owners and sum(not table.path for table in tables) == 1:
-        return not any(table.path == file.name for table in tables)
-    if len(owners) != 1:
-        found = f"{file.name} could belong to {listing(sorted(owners) or [table.name for table in tables])}"
-        if owners and spec.name not in owners:
-            return False
-        raise BadInput(found, "Give each table its own `path:`, or start the file's name with its table's.")
-    return spec.name in owners
+class Router:
+    """Gives the files under a shared path, whose records name no table, to the tables that they are named for."""
 
+    def __init__(self, tables: Sequence[TableSpec]) -> None:
+        self.tables = tables
+        self._sharing = [table.name for table in tables if not table.path]
+        self._by_name = defaultdict(set)
+        for table in tables:
+            for name in (table.name.lower(), sought(table), sought(table).rpartition(".")[2]):
+                self._by_name[name].add(table.name)
+        self._owners: dict[str, set[str]] = {}
 
-def _named(text: str, tables: Sequence[TableSpec]) -> set[str]:
-    """The tables with the longest name that `text` starts with, so that `order_items.csv` is not `order`'s."""
-    lengths = {
-        (len(name), table.name)
-        for table in tables
-        for name in (table.name.lower(), sought(table), sought(table).rpartition(".")[2])
-        if text.lower().startswith(name) and not re.match(r"[^\W\d_]", text[len(name) :])
-    }
-    return {table for length, table in lengths if length == max(lengths)[0]}
+    def owns(self, spec: TableSpec, file: File) -> bool:
+        if spec.path or len(self.tables) < 2:
+            return True
+        if file.name not in self._owners:
+            near = set().union(*map(self._named, [file.name.rpartition("/")[2], *file.folders[1:]]))
+            own = {table.name for table in self.tables if table.path == file.name}
+            self._owners[file.name] = own or near or self._named(file.folders[0]) or set(self._sharing)
+        owners = self._owners[file.name]
+        if spec.name in owners and len(owners) > 1:
+            found = f"{file.name} could belong to {listing(sorted(owners))}"
+            raise BadInput(found, "Give each table its own `path:`, or start the file's name with its table's.")
+        return spec.name in owners
+
+    def may_own(self, spec: TableSpec, file: File) -> bool:
+        try:
+            return self.owns(spec, file)
+        except BadInput:
+            return True
+
+    def _named(self, text: str) -> set[str]:
+        """The tables with the longest name that `text` starts with, so that `order_items.csv` is not `order`'s."""
+        starts = (text[:end].lower() for end in range(len(text), 0, -1) if not text[end : end + 1].isalpha())
+        return next((self._by_name[start] for start in starts if start in self._by_name), set())

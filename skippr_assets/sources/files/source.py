@@ -33,11 +33,19 @@ class FileSource(Source):
         self._unfinished = 0
 
     def read(self, specs: Sequence[TableSpec], ledger: Ledger, progress: Progress) -> Generator[Delivery, None, None]:
+        while specs:
+            specs = yield from self._round(specs, ledger, progress)
+
+    def _round(
+        self, specs: Sequence[TableSpec], ledger: Ledger, progress: Progress
+    ) -> Generator[Delivery, None, list[TableSpec]]:
+        """Returns the tables that another run landed files in meanwhile. What is new for them must be asked again."""
+        router, overtaken = routing.Router(self.tables), []
         with Spool() as spool:
             intakes = []
             for spec in specs:
                 memory = Memory(ledger.positions(spec.name) if self.only_new else (), routing.sought(spec))
-                intakes.append(Intake(spec, self.tables, memory, spool, self.only_new))
+                intakes.append(Intake(spec, router, memory, spool, self.only_new))
             work = self._new_files(intakes)
             meter = _Meter(progress, 2 * sum(file.size for file, _ in work))
             with ThreadPoolExecutor(_THREADS) as pool:
@@ -47,8 +55,17 @@ class FileSource(Source):
             step = meter.total // 2 // max(sum(len(pieces) for one in intakes for pieces in one.files), 1)
             for intake in intakes:
                 intake.close()
-                yield from self._deliveries(intake, ledger, lambda piece: meter.advance(step))
+                follows = intake.memory.last_position if self.only_new else None
+                batcher = Batcher(intake.spec, partial(ledger.state, intake.spec.name), follows)
+                for files in self._inputs(intake):
+                    batches = batcher.batches(files, lambda: meter.advance(step))
+                    yield Delivery(intake.spec, _refusing(intake.spec, batches))
+                if batcher.overtaken:
+                    overtaken.append(intake.spec)
+                elif intake.error:
+                    yield Delivery(intake.spec, _raising(intake.error))
             meter.advance(meter.total)
+        return overtaken
 
     def acknowledge(self, ledger: Ledger) -> dict[str, int | float]:
         return {"unfinished_files": self._unfinished} if self._unfinished else {}
@@ -71,6 +88,8 @@ class FileSource(Source):
                 for intake in takers:
                     intake.fail(error)
             for file in dict.fromkeys(files) if self.only_new else files:
+                if any(one.memory.took_whole(file) and one.router.may_own(one.spec, file) for one in takers):
+                    continue
                 if new := [intake for intake in takers if not intake.memory.unchanged(file)]:
                     work.append((file, new))
         return work
@@ -83,14 +102,14 @@ class FileSource(Source):
                 content = formats.recognise(file, named, writing=self.only_new and file.fresh)
             except (BadInput, SkipprError) as fault:
                 for intake in takers:
-                    if self._may_own(intake, file):
+                    if intake.router.may_own(intake.spec, file):  # it stops only the table that it is named for
                         intake.cut_short(file, fault)
                 continue
             readings: dict[tuple[Reader, Extent], list[Intake]] = defaultdict(list)
             landed: dict[Extent, Extent] = {}
             for intake in takers:
                 try:
-                    if not content.shared and not routing.owns(intake.spec, file, self.tables):
+                    if not content.shared and not intake.router.owns(intake.spec, file):
                         continue
                     claimed = NOTHING if intake.spec.snapshot else intake.memory.extent(file)
                     if claimed not in landed:
@@ -104,34 +123,18 @@ class FileSource(Source):
                 )
         meter.reach(end)
 
-    def _may_own(self, intake: Intake, file: File) -> bool:
-        """A file that cannot be read stops only the table that it is named for, if there is one."""
-        try:
-            return routing.owns(intake.spec, file, self.tables)
-        except BadInput:
-            return True
-
-    def _deliveries(self, intake: Intake, ledger: Ledger, done: Callable[[Piece], None]) -> Iterator[Delivery]:
-        spec, files = intake.spec, intake.files
-
-        def stored_scheme() -> str | None:
-            state = ledger.state(spec.name)
-            return state.token_scheme if state else None
-
-        batcher = Batcher(spec, stored_scheme, intake.memory.last_position if self.only_new else None)
-        if not spec.snapshot:
-            inputs = [files] if files else []
-        elif self.only_new:
-            # A copy, or another table's file, is no snapshot. It is remembered along with the next real one.
-            inputs = [[pieces] for pieces in files if pieces[-1].mark.source is not None]
-            for last in inputs[-1:]:
-                last += [pieces for pieces in files if pieces[-1].mark.source is None]
-        else:
-            inputs = [] if intake.error else [[[piece for pieces in files for piece in pieces]]]
-        for one in inputs:
-            yield Delivery(spec, _refusing(spec, batcher.batches(one, done)))
-        if intake.error:
-            yield Delivery(spec, _raising(intake.error))
+    def _inputs(self, intake: Intake) -> list[list[list[Piece]]]:
+        """For each delivery, its files."""
+        files = intake.files
+        if not intake.spec.snapshot:
+            return [files] if files else []
+        if not self.only_new:
+            return [] if intake.error else [[[piece for pieces in files for piece in pieces]]]
+        # A copy, or another table's file, is no snapshot. It is remembered along with the last real one.
+        inputs = [[pieces] for pieces in files if pieces[-1].mark.source is not None]
+        for last in inputs[-1:]:
+            last += [pieces for pieces in files if pieces[-1].mark.source is None]
+        return inputs
 
 
 class _Meter:

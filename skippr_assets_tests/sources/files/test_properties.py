@@ -1,0 +1,78 @@
+import csv
+import gzip
+import io
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from skippr_assets.contract.errors import Refused
+from skippr_assets.sources.files import lines
+from skippr_assets_tests.sources.files.kit import Folder, event, jsonl, parquet, with_schema
+from skippr_assets_tests.sources.files.test_envelopes import message
+
+ROWS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "id": st.integers(-(2**63), 2**63 - 1),
+            "text": st.text(st.sampled_from('",;\t\r\n\\ .1é') | st.characters(codec="utf-8")).map("x{}".format),
+            "flag": st.booleans(),
+            "ratio": st.floats(allow_nan=False, allow_infinity=False),
+        }
+    ),
+    min_size=1,
+    max_size=8,
+)
+FIELDS = {"id": "int64", "text": "string", "flag": "boolean", "ratio": "double"}
+
+
+def as_csv(rows):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(FIELDS))
+    writer.writeheader()
+    writer.writerows(row | {"ratio": repr(row["ratio"]) + "e+0" * (abs(row["ratio"]) == 0)} for row in rows)
+    return text.getvalue().encode()
+
+
+def as_debezium(rows, wrap=lambda payload: payload):
+    return jsonl(*(wrap(event("c", place, **row)) for place, row in enumerate(rows))).encode()
+
+
+WRITERS = {
+    "csv": as_csv,
+    "gzip": lambda rows: gzip.compress(as_csv(rows), mtime=0),
+    "jsonl": lambda rows: jsonl(*rows).encode(),
+    "parquet": lambda rows: parquet({name: [row[name] for row in rows] for name in FIELDS}),
+    "debezium": as_debezium,
+    "debezium with schema": lambda rows: as_debezium(
+        rows, lambda payload: with_schema(payload, **{name: {"type": kind} for name, kind in FIELDS.items()})
+    ),
+    "dms": lambda rows: jsonl(*(message("insert", **row) for row in rows)).encode(),
+}
+
+
+@pytest.mark.parametrize("form", WRITERS)
+@settings(max_examples=15)
+@given(rows=ROWS, block=st.sampled_from([70, 300, 2**20]))
+def test_a_table_survives_being_written_and_read(tmp_path, form, rows, block):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "BLOCK_BYTES", block)
+        (changes,) = Folder(tmp_path).read(WRITERS[form](rows))
+
+    assert [row | {"ratio": float(row["ratio"])} for row in changes.rows.to_pylist()] == rows
+
+
+@pytest.mark.parametrize("form", WRITERS)
+@settings(max_examples=30)
+@given(rows=ROWS, at=st.integers(0, 10**6), length=st.sampled_from([0, 1, 7, 10**6]), junk=st.binary(max_size=2))
+def test_a_damaged_file_is_one_whole_batch_or_our_own_refusal(tmp_path, form, rows, at, length, junk):
+    content = WRITERS[form](rows)
+    at %= len(content)
+    batches = []
+
+    with suppress(Refused):
+        batches = Folder(tmp_path).read(content[:at] + junk + content[at + length :])
+
+    assert len(batches) <= 1
+    assert all(changes.rows.num_rows == len(changes) for changes in batches)

@@ -1,0 +1,217 @@
+import gzip
+import shutil
+from pathlib import Path
+
+import pytest
+
+from skippr_assets.contract.errors import ConfigError
+from skippr_assets.sources.files.places import File
+from skippr_assets.sources.files.source import FileSource
+from skippr_assets.sync import sync
+from skippr_assets_tests.sources.files.kit import event, jsonl, parquet
+
+
+def values(table):
+    return {row["id"]: row["v"] for row in table.rows()}
+
+
+def test_new_is_told_by_content_and_not_by_name(folder):
+    orders = folder.table()
+    first = folder.write("2.csv", "id,v\n1,a\n")
+    folder.write("10.csv", "id,v\n1,b\n")
+    folder.sync(orders)
+
+    shutil.copy(first, folder.path / "copy.csv")
+    folder.write("packed.gz", gzip.compress(Path(first).read_bytes()))
+    folder.age("2.csv")
+    folder.sync(orders)
+    assert values(orders) == {1: "b"}
+
+    folder.write("2.csv", "id,v\n1,c\n")
+    folder.sync(orders)
+    assert values(orders) == {1: "c"}
+
+
+def test_a_sync_with_nothing_new_opens_no_file(folder, monkeypatch):
+    tables = folder.table("orders"), folder.table("users"), folder.table("idle")
+    shutil.copy(folder.write("orders.csv", "id\n1\n"), folder.path / "orders_again.csv")
+    folder.write("log.jsonl", jsonl(event("c", 1, "users", id=1)))
+    folder.sync(*tables)
+    opened, real = [], File.open
+    monkeypatch.setattr(File, "open", lambda file: opened.append(file.name) or real(file))
+
+    outcome = folder.sync(*tables)
+
+    assert (opened, outcome.errors) == ([], {})
+
+
+@pytest.mark.parametrize(
+    ("start", "rest"),
+    [
+        ('{"id":1,"v":"a"}\n{"id":2,"v":"b', 'c"}\n'),
+        ('{"id":1,"v":"a"}', '\n{"id":2,"v":"bc"}'),
+        ("id,v\n1,a\n2", ",bc\n"),
+        ("id,v\n1,a", "\n2,bc\n"),
+        ('id,v\n1,a\n2,"b', 'c"\n'),
+        ("v,id\na,1\nbc,", "2\n"),
+        (gzip.compress(b"id,v\n1,a\n"), gzip.compress(b"2,bc\n")),
+    ],
+)
+def test_a_growing_file_is_finished_without_landing_its_start_again(folder, start, rest):
+    orders = folder.table()
+    folder.write("log", start)
+    assert folder.sync(orders).errors == {}
+    assert values(orders) == {1: "a"}
+
+    folder.append("log", rest)
+    receipt = folder.sync(orders).receipts["orders"]
+
+    assert values(orders) == {1: "a", 2: "bc"}
+    assert receipt.counts == {"inserted": 1, "updated": 0, "deleted": 0, "ignored": 0}
+
+
+def test_a_csv_value_caught_half_written_is_corrected(folder):
+    orders = folder.table()
+    folder.write("log", "id,_skippr_order_token,v\n1,5,ha")
+    folder.sync(orders)
+
+    folder.append("log", "lf\n")
+    folder.sync(orders)
+
+    assert values(orders) == {1: "half"}
+
+
+@pytest.mark.parametrize("content", ['{"id":1}\n{"id"', parquet({"id": [1]})[:-3]], ids=["jsonl", "parquet"])
+def test_a_file_that_stays_cut_off_is_reported_and_then_refused(folder, content):
+    orders = folder.table()
+    folder.write("log", content)
+    waiting = folder.sync(orders)
+
+    folder.age("log")
+
+    assert (waiting.errors, waiting.figures) == ({}, {"unfinished_files": 1})
+    assert folder.sync(orders).errors["orders"].exit_status == 2
+
+
+def test_small_files_land_as_one_batch(folder):
+    orders = folder.table()
+    for number in range(1, 13):
+        folder.write(f"{number}.csv", f"id,v\n1,{number}\n")
+
+    assert folder.sync(orders).receipts["orders"].batches == 1
+    assert values(orders) == {1: 12}
+
+
+@pytest.mark.parametrize("bad", ["2\n3,c,insert\n", ",b,insert\n", "2,b,upsert\n"])
+def test_a_bad_file_stops_those_after_it_and_not_those_before(folder, bad):
+    orders, header = folder.table(), "id,v,_skippr_mutation\n"
+    for name, rows in {"1.csv": "1,a,insert\n", "2.csv": bad, "3.csv": "3,c,insert\n"}.items():
+        folder.write(name, header + rows)
+
+    assert "2.csv, line 2" in str(folder.sync(orders).errors["orders"])
+    assert values(orders) == {1: "a"}
+
+    folder.write("2.csv", header + "2,b,insert\n")
+    assert folder.sync(orders).receipts["orders"].counts == {"inserted": 2, "updated": 0, "deleted": 0, "ignored": 0}
+
+
+def test_a_large_file_goes_on_from_its_last_batch(folder, small_blocks):
+    orders, start = folder.table(), "id,v\n" + "".join(f"{n},{'x' * 20}\n" for n in range(60))
+    folder.write("big.csv", start + ",late\n")
+    landed = folder.sync(orders).receipts["orders"].inserted
+
+    folder.write("big.csv", start + "60,late\n")
+    counts = folder.sync(orders).receipts["orders"].counts
+
+    assert 0 < landed < 60
+    assert counts == {"inserted": 61 - landed, "updated": 0, "deleted": 0, "ignored": 0}
+
+
+def test_a_sync_that_was_overtaken_does_not_take_the_table_back(folder):
+    orders = folder.table()
+    folder.write("1.csv", "id,v\n1,old\n")
+
+    def overtake(done, total):
+        if not (folder.path / "2.csv").exists():
+            folder.write("2.csv", "id,v\n1,new\n")
+            folder.sync(orders)
+
+    source = FileSource([str(folder.path)], [orders.spec], only_new=True)
+    outcome = sync(folder.warehouse, source, [orders.spec], progress=overtake)
+
+    assert (values(orders), outcome.errors) == ({1: "new"}, {})
+
+
+def test_each_snapshot_file_is_the_whole_table(folder):
+    orders = folder.table(snapshot=True, allow_empty=True)
+    first = folder.write("1.csv", "id,v\n1,a\n2,b\n")
+    folder.age("1.csv")
+    folder.write("2.csv", "id,v\n2,c\n")
+    folder.sync(orders)
+    Path(first).rename(folder.path / "archived.csv")
+    folder.sync(orders)
+    assert values(orders) == {2: "c"}
+
+    folder.write("3.csv", "id,v\n1,a\n2,b\n")
+    folder.sync(orders)
+    assert values(orders) == {1: "a", 2: "b"}
+
+    folder.write("4.jsonl", "")
+    folder.sync(orders)
+    assert values(orders) == {}
+
+
+def test_for_load_all_the_files_together_are_the_snapshot(folder):
+    folder.load("id,v\n9,z\n")
+
+    assert values(folder.load("id,v\n1,a\n", "id,v\n2,b\n", snapshot=True)) == {1: "a", 2: "b"}
+
+
+def test_flat_files_go_to_the_table_that_they_are_named_for(folder):
+    tables = folder.table("order"), folder.table("order_items"), folder.table("users")
+    for key, name in enumerate(["order-1.csv", "order_items-1.csv", "users/2024/1.csv", "_SUCCESS", "README.md"]):
+        folder.write(name, f"id\n{key}\n")
+
+    assert folder.sync(*tables).errors == {}
+    assert [table.rows() for table in tables] == [[{"id": 0}], [{"id": 1}], [{"id": 2}]]
+
+    folder.write("export.csv", "id\n1\n")
+    assert "`path:`" in str(folder.sync(*tables).errors["users"])
+
+
+def test_one_bad_table_in_a_shared_file_stops_alone(folder):
+    orders, people = folder.table(), folder.table("people", source_name="public.users")
+    folder.write("log", jsonl(event("u", 1), event("c", 2, "users", id=1), event("c", 3, "other", id=2)))
+
+    assert list(folder.sync(orders, people).errors) == ["orders"]
+    assert people.rows() == [{"id": 1}]
+
+
+def test_two_tables_of_one_bare_name_are_refused_before_any_write(folder):
+    orders = folder.table()
+    for schema in ("eu", "us"):
+        folder.write(schema, jsonl(event("c", None, source={"schema": schema}, id=1)))
+
+    assert "eu.orders and us.orders" in str(folder.sync(orders).errors["orders"])
+    assert orders.state() is None
+
+
+def test_a_corrected_source_name_reads_the_files_again(folder):
+    other = folder.table("other")
+    folder.write("log", jsonl(event("c", 1, "users", id=1)))
+    folder.sync(folder.table("people"), other)
+
+    people = folder.table("people", source_name="users")
+    folder.sync(people, other)
+
+    assert people.rows() == [{"id": 1}]
+
+
+def test_an_empty_folder_is_no_error_for_sync_but_a_missing_one_is(folder):
+    orders = folder.table()
+
+    assert folder.sync(orders, path=str(folder.path / "*.csv")).errors == {}
+    with pytest.raises(ConfigError, match="no file"):
+        folder.sync(orders, path=str(folder.path / "misspelt" / "*.csv"))
+    with pytest.raises(ConfigError, match="no file"):
+        sync(folder.warehouse, FileSource([str(folder.path)], [orders.spec], only_new=False), [orders.spec])
