@@ -8,9 +8,9 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skippr_assets.contract import admission, names, types
+from skippr_assets.contract import names, types
 from skippr_assets.contract.changes import Changes
-from skippr_assets.contract.errors import Refused, SourceError
+from skippr_assets.contract.errors import Refused
 from skippr_assets.contract.flat import flat_changes
 from skippr_assets.contract.state import State
 from skippr_assets.contract.table import TableSpec
@@ -39,31 +39,13 @@ class Batcher:
     state: Callable[[], State | None]
     follows: str | None
     """The position that the next batch comes after, or None if it may come after any."""
-    overtaken: bool = False
-    """Another run has landed files since. Ours may be older than those, so no more batches are given."""
     _pending: list[tuple[Changes, Mark]] = field(default_factory=list)
     _types: joining.Types = field(default_factory=dict)
     _bytes: int = 0
+    _position: str | None = None
 
     def batches(self, files: Sequence[Sequence[Piece]], done: Callable[[], None]) -> Iterator[Changes]:
         """Each file is typed as a whole."""
-        position = None
-        for batch in () if self.overtaken else self._cut(files, done):
-            if self.follows is not None:
-                state = self.state()
-                self.overtaken = self.follows != ((state and state.source_position) or "")
-                if self.overtaken and position and self.spec.snapshot:
-                    raise SourceError(f"{self.spec.name}: another run landed a snapshot meanwhile. Sync again.")
-                if self.overtaken:
-                    return
-            yield batch
-            position = batch.position
-            if self.follows is not None and not self.spec.snapshot:
-                self.follows = position
-        if self.follows is not None:
-            self.follows = position  # a snapshot's is stored only once it is complete
-
-    def _cut(self, files: Sequence[Sequence[Piece]], done: Callable[[], None]) -> Iterator[Changes]:
         for pieces in files:
             common = joining.common_types([one.schema for one in pieces], partial(_loaded, pieces))
             for piece, changes in zip(pieces, _loaded(pieces), strict=True):
@@ -76,6 +58,8 @@ class Batcher:
                 done()
         if self._pending:
             yield from self._flush()
+        if self.follows is not None:
+            self.follows = self._position
 
     def _add(self, changes: Changes, mark: Mark) -> None:
         self._pending.append((changes, mark))
@@ -110,17 +94,26 @@ class Batcher:
         """The pending changes as one batch or, if that would be refused, file by file up to the bad one."""
         pending, self._pending, self._types, self._bytes = self._pending, [], {}, 0
         files = [list(own) for _, own in groupby(pending, lambda one: one[1].name)]
-        if len(files) == 1 or self.spec.snapshot:
-            yield self._finished(pending)
-            return
+        apart = None if len(files) == 1 or self.spec.snapshot else partial(self._apart, files, self.follows)
         try:
             batch = self._finished(pending)
-            if self.spec.business_key:
-                admission.admit(self.spec, batch, None, [])
         except (Refused, BadInput):
-            yield from map(self._finished, files)
+            if apart is None:
+                raise
+            yield from apart()
         else:
-            yield batch
+            yield replace(self._next(batch), parts=apart)
+
+    def _apart(self, files: Sequence[Sequence[tuple[Changes, Mark]]], follows: str | None) -> Iterator[Changes]:
+        self.follows = follows
+        for pending in files:
+            yield self._next(self._finished(pending))
+
+    def _next(self, batch: Changes) -> Changes:
+        batch, self._position = replace(batch, follows=self.follows), batch.position
+        if self.follows is not None and not self.spec.snapshot:  # a snapshot's is stored only once it is complete
+            self.follows = batch.position
+        return batch
 
     def _finished(self, pending: Sequence[tuple[Changes, Mark]]) -> Changes:
         changes = joining.together([changes for changes, _ in pending])

@@ -33,14 +33,7 @@ class FileSource(Source):
         self._unfinished = 0
 
     def read(self, specs: Sequence[TableSpec], ledger: Ledger, progress: Progress) -> Generator[Delivery, None, None]:
-        while specs:
-            specs = yield from self._round(specs, ledger, progress)
-
-    def _round(
-        self, specs: Sequence[TableSpec], ledger: Ledger, progress: Progress
-    ) -> Generator[Delivery, None, list[TableSpec]]:
-        """Returns the tables that another run landed files in meanwhile. What is new for them must be asked again."""
-        router, overtaken = routing.Router(self.tables), []
+        router = routing.Router(self.tables)
         with Spool() as spool:
             intakes = []
             for spec in specs:
@@ -60,12 +53,9 @@ class FileSource(Source):
                 for files in self._inputs(intake):
                     batches = batcher.batches(files, lambda: meter.advance(step))
                     yield Delivery(intake.spec, _refusing(intake.spec, batches))
-                if batcher.overtaken:
-                    overtaken.append(intake.spec)
-                elif intake.error:
+                if intake.error:
                     yield Delivery(intake.spec, _raising(intake.error))
             meter.advance(meter.total)
-        return overtaken
 
     def acknowledge(self, ledger: Ledger) -> dict[str, int | float]:
         return {"unfinished_files": self._unfinished} if self._unfinished else {}

@@ -115,6 +115,15 @@ def test_a_bad_file_stops_those_after_it_and_not_those_before(folder, bad):
     assert folder.sync(orders).receipts["orders"].counts == {"inserted": 2, "updated": 0, "deleted": 0, "ignored": 0}
 
 
+def test_a_fault_that_only_the_table_reveals_spares_the_files_before_it(folder):
+    orders = folder.table()
+    folder.write("1.jsonl", jsonl(event("c", 1, id=1, v="a")))
+    folder.write("2.jsonl", jsonl(event("u", 2, id=2, v="__debezium_unavailable_value")))
+
+    assert "2.jsonl, line 1" in str(folder.sync(orders).errors["orders"])
+    assert values(orders) == {1: "a"}
+
+
 def test_a_large_file_goes_on_from_its_last_batch(folder, small_blocks):
     orders, start = folder.table(), "id,v\n" + "".join(f"{n},{'x' * 20}\n" for n in range(60))
     folder.write("big.csv", start + ",late\n")
