@@ -31,6 +31,7 @@ LISTED_ROWS = 1000
 class BigQueryWarehouse(Warehouse):
     kind = "bigquery"
     access_checks = (*Warehouse.access_checks, "can_run_jobs", "can_create_dataset")
+    keeps_null_lists = False
 
     def __init__(
         self,
