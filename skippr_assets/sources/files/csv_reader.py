@@ -37,10 +37,11 @@ class Layout:
     first_line: int
     header: str
     """The header as it was written. Files that were joined together repeat it."""
-    key_is_last: bool
+    holds_last_line: bool
+    """The key comes last and may still be growing. Half of it would land as another key, for good."""
 
     @classmethod
-    def of(cls, file: str, start: str, spec: TableSpec) -> Self:
+    def of(cls, file: str, start: str, spec: TableSpec, *, writing: bool) -> Self:
         """The header is the first line that names the business key, so that a title may stand above it."""
         top = re.split(r"\r\n|\n|\r", start, maxsplit=_TITLE_LINES)[:_TITLE_LINES]
         rows = [(number, mark, _fields(line, mark)) for number, line in enumerate(top, 1) for mark in _SEPARATORS]
@@ -60,13 +61,16 @@ class Layout:
             raise BadInput(found, "Name its columns with --columns Op,id,... or the table's `header` option.")
         elif not headers and len(top) == 1:
             raise Unfinished(f"{file} has only one line, which does not name the business key", "Complete its header.")
+        elif writing and len(top) == 1:
+            raise Unfinished(f"the header of {file} has no line end", "Complete it.")
         limit_columns(len(columns), file)
         named = tuple(name or f"column_{place}" for place, name in enumerate(columns, 1))
         refuse_collisions(spec, list(named), lambda rows: file)
-        return cls(file, mark, named, number + 1, header, names.spelling(named[-1], spec.business_key) is not None)
+        key_is_last = names.spelling(named[-1], spec.business_key) is not None
+        return cls(file, mark, named, number + 1, header, writing and key_is_last)
 
-    def read(self, stream: IO[bytes], after: int, *, writing: bool) -> Iterator[Stretch]:
-        syntax = lines.Syntax(self.first_line, partial(self._is_whole, writing), self._closing, may_grow=True)
+    def read(self, stream: IO[bytes], after: int) -> Iterator[Stretch]:
+        syntax = lines.Syntax(self.first_line, self._is_whole, self._closing, may_grow=True)
         for block in lines.blocks(stream, self.file, syntax, after):
             yield (
                 block.extent,
@@ -95,11 +99,10 @@ class Layout:
                     closing[start:end], free = False, end + 1
         return closing
 
-    def _is_whole(self, writing: bool, record: bytes) -> bool:
-        """A key that is still being written would land as another key, which nothing would take back."""
+    def _is_whole(self, record: bytes) -> bool:
         raw = pa.array([record])
         enough = pc.match_substring_regex(raw, f"^(?:{self._field}){{{min(len(self.columns) - 1, 1000)}}}")[0].as_py()
-        return bool(self._closing(raw)[0] and enough and not (writing and self.key_is_last))
+        return bool(self._closing(raw)[0] and enough and not self.holds_last_line)
 
     def _changes(self, block: lines.Block, spec: TableSpec) -> Changes:
         records = block.text()

@@ -61,7 +61,7 @@ def recognise(file: File, named: Format | None, *, writing: bool) -> Content:
     if named == "csv" or not (keyed or not body or re.match(r"(null\s+)*(\{|\[\s*[{\]]|$)|null\s*$", body)):
         if named in ("jsonl", "debezium") or (not named and re.match(r'[#`/].*\s*\n\{"', body)):
             raise BadInput(f"{file.name}, line {first_line} is not a JSON object", "Fix it, or correct format.")
-        return Content(lambda spec: partial(Layout.of(file.name, text, spec).read, writing=writing), shared=False)
+        return Content(lambda spec: Layout.of(file.name, text, spec, writing=writing).read, shared=False)
 
     spread = not keyed and re.match(r"\[|\{\s*\n", body) is not None
     sample = keyed[1] if keyed else text

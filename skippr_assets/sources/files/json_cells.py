@@ -182,6 +182,7 @@ def _project(column: Column, *steps: str) -> list[Column]:
     """One select list after another, starting from the column `j`, on this thread's own parser."""
     if not hasattr(_threads, "parser"):
         _threads.parser = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+        _threads.parser.execute("SET enable_progress_bar = false")
     try:
         relation = _threads.parser.from_arrow(pa.table({"j": column}).__arrow_c_stream__())
         for step in steps:

@@ -94,7 +94,7 @@ CONNECTORS = {
 
 def order(source: SourceBlock, times: Column) -> tuple[Column | None, Scheme | None]:
     """Tokens from the connector's position, or else from `times`, or else none."""
-    named = [name for name in pc.unique(source.field("connector")).to_pylist() if name]
+    named = {name.strip().lower() for name in pc.unique(source.field("connector")).to_pylist() if name}
     if len(named) > 1:
         raise BadInput(f"one table's events come from several connectors in {source.where([])}", "Land them apart.")
     for name in [name for name in CONNECTORS if name in named or not named]:

@@ -10,7 +10,7 @@ from typing import IO
 from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.errors import SourceError
 
-MEMORY_BYTES = 256 * 2**20
+MEMORY_BYTES = 128 * 2**20
 
 
 def size(changes: Changes) -> int:

@@ -70,6 +70,17 @@ def test_a_growing_file_is_finished_without_landing_its_start_again(folder, star
     assert receipt.counts == {"inserted": 1, "updated": 0, "deleted": 0, "ignored": 0}
 
 
+def test_a_header_caught_half_written_makes_no_column(folder):
+    orders = folder.table()
+    folder.write("log", "id,na")
+    folder.sync(orders)
+
+    folder.append("log", "me\n1,a\n")
+    folder.sync(orders)
+
+    assert orders.rows() == [{"id": 1, "name": "a"}]
+
+
 def test_a_csv_value_caught_half_written_is_corrected(folder):
     orders = folder.table()
     folder.write("log", "id,_skippr_order_token,v\n1,5,ha")
