@@ -45,7 +45,7 @@ class Environment:
 class BigQueryEngine:
     open_schema: Callable
     environment: Environment | None = None
-    examples = 2
+    examples = 4
 
     def connect(self, schema=None, **options):
         return self.open_schema(schema or "raw", **options)
