@@ -1,16 +1,20 @@
 """What can be done with a config: the steps that Dagster and the command line share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from skippr_assets.config.model import Config
+from skippr_assets.config.skippr import skippr_table_name
+from skippr_assets.contract import names
 from skippr_assets.contract.errors import ConfigError
 from skippr_assets.contract.table import TableSpec
+from skippr_assets.sources.postgres.settings import PostgresSettings
 from skippr_assets.sources.source import Progress
 from skippr_assets.sync import Outcome, sync
 from skippr_assets.verification.destination_checks import check_environment
 from skippr_assets.verification.layout import LANDED, OBSERVED, Layout
-from skippr_assets.verification.mutation_test import STEPS, mutation_test
-from skippr_assets.verification.results import Result, stopped
+from skippr_assets.verification.mutation_test import STEPS, drop_canary, mutation_test
+from skippr_assets.verification.results import Result, stopped, until_broken
+from skippr_assets.verification.source_checks import PIPELINE_STEPS, matches_source, pipeline_test
 from skippr_assets.verification.table_checks import Mark, check_table
 from skippr_assets.warehouses.warehouse import Warehouse
 
@@ -42,12 +46,16 @@ def land(
 def check_configured_table(
     config: Config, warehouse: Warehouse, spec: TableSpec, recorded: Mark | None = None, with_source: bool = True
 ) -> list[Result]:
-    return check_table(warehouse, spec, layout_of(config), recorded)
+    layout = layout_of(config)
+    live = with_source and isinstance(config.source, PostgresSettings)
+    compare = (lambda: matches_source(warehouse, config.open_live_source(), spec, layout)) if live else None
+    return check_table(warehouse, spec, layout, recorded, compare)
 
 
 def probe_steps(config: Config) -> dict[str, str]:
     """Each step of the mutation test, with what it proves."""
-    return {name: step.promise for name, step in STEPS.items()}
+    through_source = isinstance(config.source, PostgresSettings) and config.source.canary_table
+    return {name: step.promise for name, step in STEPS.items()} | (PIPELINE_STEPS if through_source else {})
 
 
 def probe(
@@ -55,8 +63,32 @@ def probe(
 ) -> list[Result]:
     """The mutation test, unless a destination check has shown that it cannot work."""
     if cause := blocker(destination):
-        return [stopped(step, None, cause) for step in STEPS]
-    return mutation_test(warehouse, run_id)
+        return [stopped(step, None, cause) for step in probe_steps(config)]
+    results = mutation_test(warehouse, run_id)
+    if isinstance(config.source, PostgresSettings) and config.source.canary_table:
+        test = _through_source(config, config.source, config.source.canary_table, warehouse)
+        results += until_broken(PIPELINE_STEPS, config.source.canary_table, test)
+    return results
+
+
+def _through_source(config: Config, settings: PostgresSettings, canary: str, warehouse: Warehouse) -> Iterator[Result]:
+    source = config.open_live_source()
+    if config.mode == "observe":
+        landed = settings.canary_lands_as or skippr_table_name("postgres", canary)
+        yield from pipeline_test(warehouse, source, landed, settings.timeout, catch_up=lambda: None)
+        return
+    spec = TableSpec(name=names.scratch(names.CANARY), source_name=canary)
+
+    def catch_up() -> None:
+        for error in sync(warehouse, source, [spec]).errors.values():
+            raise error
+
+    try:
+        with source.turn():  # the slot keeps no log for the canary, so no other sync may advance it meanwhile
+            results = pipeline_test(warehouse, source, spec.name, settings.timeout, catch_up)
+    finally:
+        drop_canary(warehouse, spec.name)
+    yield from results
 
 
 def blocker(destination: Sequence[Result]) -> Result | None:

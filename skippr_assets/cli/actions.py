@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from skippr_assets import pipeline
+from skippr_assets.cli import scaffolds
 from skippr_assets.cli.output import Printer
 from skippr_assets.cli.ui import open_ui
 from skippr_assets.config.file import DEFAULT_PATH, load_config
@@ -107,6 +108,18 @@ class Actions:
             state = upkeep.adopt(warehouse, table, key or self.config.tables.get(table, TableOptions()).business_key)
         text = f"{table}: adopted with {state.expected_rows:,} rows and the key {listing(state.business_key)}."
         self.printer.done(text, table=table, rows=state.expected_rows, business_key=state.business_key)
+
+    def drop_slot(self) -> None:
+        removed = self.config.open_live_source().detach()
+        self.printer.done(
+            f"Removed the {listing(removed)}." if removed else "There was nothing to remove.", removed=removed
+        )
+
+    def dbt_sources(self, path: str) -> None:
+        text = scaffolds.dbt_sources(self.config)
+        if path != "-":
+            scaffolds.write(Path(path), text)
+        self.printer.done(text.rstrip() if path == "-" else f"Wrote {path}.", path=path, sources=text)
 
     def ui(self, host: str, port: int) -> None:
         config = self.config

@@ -132,6 +132,36 @@ def adopt(actions: Any, table: str, key: tuple[str, ...]) -> None:
     actions.adopt(table, key)
 
 
+@main.command()
+@click.option("-c", "--config", type=Path, default="skippr-assets.yaml", show_default=True, metavar="FILE")
+@click.option("--source", type=click.Choice(["files", "postgres"]), default="files", show_default=True)
+@click.option("--warehouse", default="duckdb", show_default=True, help="duckdb, motherduck, bigquery, or an address.")
+@click.option("--schema", help="[default: main]")
+@click.option("--from", "skippr", type=Path, metavar="FILE", help="Skippr's config, to observe the tables it writes.")
+@click.option("--pipeline", help="With --from: which of its pipelines.")
+@click.option("--force", is_flag=True, help="Replace a config that exists.")
+@reporting
+def init(
+    printer: output.Printer, config: Path, skippr: Path | None, pipeline: str | None, force: bool, **place: Any
+) -> None:
+    """Write a commented config, and its JSON Schema for editors."""
+    from skippr_assets.cli import scaffolds
+
+    text = scaffolds.observe_config(skippr, pipeline) if skippr else scaffolds.first_config(**place)
+    scaffolds.write_config(config, text, force, with_changes_folder=not skippr and place["source"] == "files")
+    printer.done(
+        f"Wrote {config}. Look it over, then run `skippr-assets {'check' if skippr else 'sync'}`.", path=config
+    )
+
+
+@main.command("dbt-sources")
+@click.option("-o", "--output", "path", default="sources.yml", show_default=True, help="The file, or - to print it.")
+@targeted
+def dbt_sources(actions: Any, path: str) -> None:
+    """Write the tables as dbt sources."""
+    actions.dbt_sources(path)
+
+
 @main.command("drop-slot")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 @targeted

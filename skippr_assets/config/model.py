@@ -1,6 +1,7 @@
 """`Config`: one warehouse, one source and the tables between them."""
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -10,7 +11,7 @@ from skippr_assets.contract.errors import ConfigError, suggestion
 from skippr_assets.contract.names import identifier
 from skippr_assets.contract.table import Names, Settings, TableOptions, TableSpec, reading_settings
 from skippr_assets.sources.postgres.settings import PostgresSettings
-from skippr_assets.sources.source import Source
+from skippr_assets.sources.source import LiveSource, Source
 
 
 class FilesSettings(Settings):
@@ -82,18 +83,17 @@ class Config(Settings):
             return [TableSpec(name=name, **dict(self.tables[name])) for name in dict.fromkeys(only or self.tables)]
 
     def open_source(self, resnapshot: bool = False) -> Source:
-        if isinstance(self.source, PostgresSettings):
-            try:
-                from skippr_assets.sources.postgres.source import PostgresSource
-            except ModuleNotFoundError as error:
-                if error.name != "psycopg":
-                    raise
-                raise ConfigError(
-                    "A Postgres source needs the extra `postgres`: install skippr-assets[postgres]."
-                ) from None
-            return PostgresSource(self.source, self.specs(), resnapshot)
-        if resnapshot:
-            raise ConfigError("resnapshot is for a Postgres source. To land files again, `reset` the table first.")
+        if resnapshot or isinstance(self.source, PostgresSettings):
+            return self.open_live_source(resnapshot)
         from skippr_assets.sources.files.source import FileSource
 
         return FileSource(self.source.path, self.specs(), only_new=True)
+
+    def open_live_source(self, resnapshot: bool = False) -> LiveSource:
+        if not isinstance(self.source, PostgresSettings):
+            raise ConfigError("That needs a config with a Postgres source. To land files again, `reset` the table.")
+        if find_spec("psycopg") is None:
+            raise ConfigError("A Postgres source needs the extra `postgres`: install skippr-assets[postgres].")
+        from skippr_assets.sources.postgres.source import PostgresSource
+
+        return PostgresSource(self.source, self.specs(), resnapshot)

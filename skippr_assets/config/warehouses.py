@@ -71,7 +71,7 @@ class BigQuerySettings(Settings):
     labels: dict[str, str] = Field(default_factory=dict)
     """Labels for every job."""
     timeout: Duration | None = None
-    """How long one request may take."""
+    """How long one job may take."""
 
     @property
     def default_name(self) -> str:

@@ -19,8 +19,6 @@ class Growth:
     add: Mapping[str, pa.DataType]
     retype: Mapping[str, pa.DataType]
     """Every stored value of these columns is known to survive the change."""
-    basis: str | None = None
-    """The table's newest batch when that was established. An engine that rewrites the table must find it unchanged."""
 
     def __bool__(self) -> bool:
         return bool(self.add or self.retype)

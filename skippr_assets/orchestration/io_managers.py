@@ -141,7 +141,7 @@ class BigQueryCurrentStateIOManager(CurrentStateIOManager):
     gcp_credentials: str | None = Field(None, description="An EnvVar that holds a base64 key file.")
     maximum_bytes_billed: int | None = None
     labels: dict[str, str] = Field(default={}, description="Labels for every job.")
-    timeout: float | None = Field(None, description="Seconds that one request may take.")
+    timeout: float | None = Field(None, description="Seconds that one job may take.")
 
     @classmethod
     def from_resource(cls, resource: "BigQueryResource", dataset: str) -> Self:

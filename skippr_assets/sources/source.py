@@ -2,8 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+import pyarrow as pa
 
 from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.state import State
@@ -47,3 +50,47 @@ class Source(ABC):
     def acknowledge(self, ledger: Ledger) -> dict[str, int | float]:
         """Let the source forget what every one of its tables has committed. Returns figures such as its lag."""
         return {}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: int
+    """How many the source has."""
+    in_flight: int
+    """Keys that were left out, because a change to them is still on its way."""
+    differing: int
+    examples: list[dict[str, Any]]
+    """A few differing keys, each with a `difference` that says how."""
+
+
+@dataclass(frozen=True)
+class Landed:
+    """A table as the warehouse holds it."""
+
+    columns: pa.Schema
+    read: Callable[[Sequence[str]], pa.RecordBatchReader]
+    keeps_null_lists: bool
+
+
+class LiveSource(Source):
+    """A running database, which can also be asked what its tables hold now."""
+
+    @abstractmethod
+    def has_pending(self) -> bool:
+        """Whether a sync has work. It needs no warehouse."""
+
+    @abstractmethod
+    def compare(self, spec: TableSpec, landed: Landed, ledger: Ledger | None) -> Comparison | None:
+        """None while the whole table is about to be replaced. There is no ledger when another program lands it."""
+
+    @abstractmethod
+    def turn(self) -> AbstractContextManager[object]:
+        """While this is held, no other sync reads or acknowledges. It can be entered again."""
+
+    @abstractmethod
+    def write_canary(self, key: str, value: str | None) -> None:
+        """Set a row of the canary table, which is created if need be. None deletes the row."""
+
+    @abstractmethod
+    def detach(self) -> list[str]:
+        """Remove what the source keeps for us, and name it."""

@@ -13,7 +13,7 @@ from skippr_assets.contract.errors import SkipprError
 from skippr_assets.contract.flat import flat_changes
 from skippr_assets.contract.table import TableSpec
 from skippr_assets.verification.destination_checks import OUTLIVED
-from skippr_assets.verification.results import Result, broken, failed, passed, stopped
+from skippr_assets.verification.results import Result, failed, passed, until_broken
 from skippr_assets.warehouses.warehouse import Warehouse
 from skippr_assets.warehouses.writer import Writer
 
@@ -42,23 +42,15 @@ STEPS = {
 def mutation_test(warehouse: Warehouse, run_id: str | None = None) -> list[Result]:
     """A result for each step. Every test has a canary of its own, and clears away those of killed tests."""
     spec = TableSpec(name=names.scratch(names.CANARY), business_key=("id",))
-    results: list[Result] = []
     try:
-        for old in names.leftovers(names.CANARY, warehouse.tables(), OUTLIVED):
-            with suppress(SkipprError):  # another test may be clearing it too
-                _drop(warehouse, old)
-        results.extend(_steps(warehouse, spec, run_id))
-    except SkipprError as error:
-        failing, *rest = list(STEPS)[len(results) :]
-        cause = broken(failing, spec.name, error)
-        results += [cause, *(stopped(step, spec.name, cause) for step in rest)]
+        return until_broken(STEPS, spec.name, _steps(warehouse, spec, run_id))
     finally:
-        with suppress(SkipprError):  # the next test clears what cannot be dropped now
-            _drop(warehouse, spec.name)
-    return results
+        drop_canary(warehouse, spec.name)
 
 
 def _steps(warehouse: Warehouse, spec: TableSpec, run_id: str | None) -> Iterator[Result]:
+    for old in names.leftovers(names.CANARY, warehouse.tables(), OUTLIVED):
+        drop_canary(warehouse, old)
     table, tombstones = warehouse.qualified(spec.name), warehouse.qualified(names.tombstones(spec.name))
     for name, step in STEPS.items():
         start = monotonic()
@@ -77,5 +69,6 @@ def _steps(warehouse: Warehouse, spec: TableSpec, run_id: str | None) -> Iterato
             yield failed(name, spec.name, f"that {step.promise}", found, fix)
 
 
-def _drop(warehouse: Warehouse, canary: str) -> None:
-    warehouse.drop([canary, names.tombstones(canary), names.companion(canary)])
+def drop_canary(warehouse: Warehouse, canary: str) -> None:
+    with suppress(SkipprError):  # a later test clears what cannot be dropped now
+        warehouse.drop([canary, names.tombstones(canary), names.companion(canary)])

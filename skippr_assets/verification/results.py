@@ -1,6 +1,6 @@
 """What a check or a step of the mutation test reports."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -60,6 +60,17 @@ def failed(
     return Result(
         check, table, "failed", "\n".join(map(str, filter(None, lines))), boundary, plain, sql, fix, figures or {}
     )
+
+
+def until_broken(steps: Iterable[str], table: str, results: Iterable[Result]) -> list[Result]:
+    """A result for every step. The one that raises has failed, and those that were never reached were not run."""
+    remaining, found = list(steps), []
+    try:
+        for result in results:
+            found.append(result)
+    except SkipprError as error:
+        found.append(broken(remaining[len(found)], table, error))
+    return found + [stopped(step, table, found[-1]) for step in remaining[len(found) :]]
 
 
 def _plain(value: object) -> object:

@@ -111,7 +111,9 @@ class Writer:
             raise refusal(self.spec.name, found, "If the table really is empty, set allow_empty.")
         # Without a token of its own, an empty snapshot takes the next arrival token as its floor.
         end = Changes.none(position) if token else replace(last, position=position)
-        self.apply(replace(end, follows=follows, scheme=last.scheme or tokens.ARRIVAL, floor=token or admission.THIS_BATCH))
+        self.apply(
+            replace(end, follows=follows, scheme=last.scheme or tokens.ARRIVAL, floor=token or admission.THIS_BATCH)
+        )
 
     @taking_turns
     def _attempt(self, changes: Changes) -> tuple[State, bool]:
@@ -142,7 +144,7 @@ class Writer:
             if created.state != state or created.columns != schema:
                 raise Conflict(f"{name}: another writer created the table first.")
         elif growth:
-            warehouse.alter(name, spec.business_key, replace(growth, basis=state.batch_id))
+            warehouse.alter(name, spec.business_key, growth)
 
         if not len(changes) and changes.floor is None and changes.position in (None, state.source_position):
             state = replace(state, last_sync=now())

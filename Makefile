@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+export DAGSTER_DISABLE_TELEMETRY := 1
+
+.PHONY: run ui run-postgres test lint conformance crashes bench pins servers
+
+run: $(READY)
+	@$(BIN)/python examples/shop/run.py
+
+ui: $(READY)
+	$(BIN)/skippr-assets ui -c examples/shop/skippr-assets.yaml
+
+run-postgres: $(READY) servers
+	@$(BIN)/python examples/postgres/run.py
+
+test: $(READY) servers
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict skippr_assets
+	$(BIN)/lint-imports
+
+# make conformance WAREHOUSE=md:analytics, or WAREHOUSE='bigquery://project/dataset?location=EU'
+conformance: $(READY)
+	$(if $(WAREHOUSE),,$(error Set WAREHOUSE to md:DATABASE or bigquery://PROJECT/DATASET?location=EU))
+	$(BIN)/pytest skippr_assets_tests/conformance --warehouse "$$WAREHOUSE"
+
+crashes: $(READY) servers
+	$(BIN)/python -m skippr_assets_tests.sources.postgres.crashes 200
+
+pins: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet -o requirements-dev.txt
+
+servers: $(READY)
+	@sh .ci/servers
+
+$(READY): pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet "$$(grep '^uv==' requirements-dev.txt)"
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r requirements-dev.txt -e .
+	touch $@

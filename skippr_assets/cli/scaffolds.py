@@ -1,0 +1,149 @@
+"""The files that the command line writes for the user: a first config, its JSON Schema, and dbt's sources."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from skippr_assets.config.model import Config
+from skippr_assets.config.skippr import observing_config
+from skippr_assets.config.warehouses import (
+    BigQuerySettings,
+    DuckDBSettings,
+    MotherDuckSettings,
+    WarehouseSettings,
+    warehouse_from_address,
+)
+from skippr_assets.contract import names
+from skippr_assets.contract.errors import ConfigError, listing
+from skippr_assets.contract.table import TableSpec
+
+SCHEMA_FILE = "skippr-assets.schema.json"
+_FIRST_LINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
+
+_EXAMPLE_ADDRESSES = {
+    "duckdb": "warehouse.duckdb",
+    "motherduck": "md:analytics",
+    "bigquery": "bigquery://my-project/raw?location=US",
+}
+_CREDENTIALS = {
+    "duckdb": "",
+    "motherduck": "  motherduck_token: ${MOTHERDUCK_TOKEN} # read from the environment when connecting\n",
+    "bigquery": "  # Signs in with GOOGLE_APPLICATION_CREDENTIALS, or other application default credentials.\n",
+}
+_SOURCES = {
+    "files": """\
+source:
+  kind: files
+  path: changes # files, folders or globs: CSV, JSON Lines, Parquet, Debezium or AWS DMS
+
+tables:
+  orders:
+    business_key: [id] # the columns that identify a row
+    # order_by: updated_at # for flat files: which of two changes is newer
+    # delete_when: is_deleted # for flat files: the column that marks a delete
+    # snapshot: true # each file is the whole table
+""",
+    "postgres": """\
+source:
+  kind: postgres # needs the extra `postgres`, and wal_level = logical on the server
+  host: localhost
+  port: 5432
+  user: postgres
+  password: ${PGPASSWORD} # read from the environment when connecting
+  database: postgres
+  # canary_table: skippr_canary # lets the mutation test write here, to test the whole pipeline
+
+tables:
+  orders: # the business key defaults to the primary key
+""",
+}
+_MORE = """\
+    # from: public.orders # the source's name for the table
+    # exclude: [card_number] # columns that never reach the warehouse
+    # fresh_within: 2h # the `fresh` check fails if the last sync is older
+
+# sync_schedule: "*/15 * * * *" # when Dagster syncs
+# environment: prod # claims the schema, so that no other environment lands in it
+"""
+
+
+def json_schema() -> str:
+    return json.dumps(Config.model_json_schema(), indent=2) + "\n"
+
+
+def first_config(source: str, warehouse: str, schema: str | None) -> str:
+    settings = warehouse_from_address(_EXAMPLE_ADDRESSES.get(warehouse, warehouse), schema)
+    place = settings.model_dump(by_alias=True, exclude_none=True, include={"kind", *settings.model_fields_set})
+    block = yaml.safe_dump({"warehouse": place}, sort_keys=False, allow_unicode=True)
+    intro = "# Paths are relative to this file. Run `skippr-assets sync`, then `check` or `ui`.\n"
+    return f"{_FIRST_LINE}{intro}{block}{_CREDENTIALS[settings.kind]}\n{_SOURCES[source]}{_MORE}"
+
+
+def observe_config(skippr_config: Path, pipeline: str | None) -> str:
+    intro = (
+        "# Skippr writes these tables. `skippr-assets check` checks them, and writes nothing but a canary.\n"
+        "# A table with no business_key takes it from its tombstones. BigQuery needs GOOGLE_APPLICATION_CREDENTIALS.\n"
+    )
+    return (
+        _FIRST_LINE
+        + intro
+        + yaml.safe_dump(observing_config(skippr_config, pipeline), sort_keys=False, allow_unicode=True)
+    )
+
+
+def write_config(path: Path, text: str, force: bool, with_changes_folder: bool) -> None:
+    if path.exists() and not force:
+        raise ConfigError(f"{path} exists, and was left as it is. Add --force to replace it.")
+    write(path, text)
+    write(path.with_name(SCHEMA_FILE), json_schema())
+    if with_changes_folder:
+        path.with_name("changes").mkdir(exist_ok=True)
+
+
+def write(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}.") from None
+
+
+def dbt_sources(config: Config) -> str:
+    """dagster-dbt keys a source table as [source name, table name], and so does `build_definitions`."""
+    if not config.tables:
+        raise ConfigError("dbt-sources needs a config with tables.")
+    source = {"name": config.label, **_dbt_place(config.warehouse), "tables": [*map(_dbt_table, config.specs())]}
+    document = yaml.safe_dump({"version": 2, "sources": [source]}, sort_keys=False, allow_unicode=True, width=110)
+    return "# Written by `skippr-assets dbt-sources`. Run it again after changing the config.\n" + document
+
+
+def _dbt_place(warehouse: WarehouseSettings) -> dict[str, str]:
+    match warehouse:
+        case DuckDBSettings():
+            return {"database": Path(warehouse.path).name.split(".")[0], "schema": warehouse.schema_}
+        case MotherDuckSettings():
+            return {"database": warehouse.database, "schema": warehouse.schema_}
+        case BigQuerySettings():
+            return {"database": warehouse.project, "schema": warehouse.dataset}
+
+
+def _dbt_table(spec: TableSpec) -> dict[str, Any]:
+    key = listing(spec.business_key, len(spec.business_key)) or "business key"
+    described = {name: "Part of the business key. Never null." for name in spec.business_key}
+    described[names.TOKEN] = "Orders the changes to one row. Compare it as text, within this table only."
+    if spec.loaded_at:
+        described[names.LOADED_AT] = "When the row was last written. Filter on it in incremental models."
+    return {
+        "name": names.identifier(spec.name),
+        **({} if names.identifier(spec.name) == spec.name else {"identifier": _plain(spec.name)}),
+        "description": _plain(f"Current state: one row for each {key}. Deleted rows are gone, so it needs no dedup."),
+        "quoting": {"identifier": True},
+        "columns": [{"name": _plain(name), "description": text} for name, text in described.items()],
+    }
+
+
+def _plain(text: str) -> str:
+    """dbt renders its YAML as Jinja, where a user's name must stay text."""
+    return text.replace("{", "{{ '{' }}")

@@ -1,0 +1,147 @@
+"""Connections to Postgres, its errors as ours, and COPY in bulk."""
+
+import selectors
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import errors, pq, sql
+
+from skippr_assets.contract.errors import Boundary, SourceError
+from skippr_assets.contract.secrets import reveal
+from skippr_assets.sources.postgres.settings import PostgresSettings
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+T = TypeVar("T")
+
+CHUNK_BYTES = 64 * 2**20
+
+# Values travel as text, in the snapshot and in the log, so their spelling must not depend on the server's defaults.
+_SESSION = {
+    "DateStyle": "ISO",
+    "TimeZone": "UTC",
+    "IntervalStyle": "iso_8601",
+    "extra_float_digits": "3",
+    "bytea_output": "hex",
+    "row_security": "off",  # fail, where a policy would hide rows from the snapshot
+    "statement_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+}
+
+
+def address(settings: PostgresSettings) -> str:
+    return f"Postgres at {settings.host}:{settings.port}/{settings.database}"
+
+
+@contextmanager
+def connect(settings: PostgresSettings, replication: bool = False) -> Iterator[Connection]:
+    """An autocommit connection. Within the block, the driver's errors become `SourceError`."""
+    seconds = max(round(settings.timeout.total_seconds()), 1)
+    with explained(settings):
+        connection = psycopg.connect(
+            host=settings.host,
+            port=settings.port,
+            user=settings.user,
+            password=settings.password and reveal(settings.password),
+            dbname=settings.database,
+            sslmode=settings.sslmode,
+            replication="database" if replication else None,
+            application_name="skippr-assets",
+            client_encoding="UTF8",
+            connect_timeout=seconds,
+            keepalives_idle=seconds,
+            options=" ".join(
+                f"-c {name}={value}" for name, value in {**_SESSION, "lock_timeout": f"{seconds}s"}.items()
+            ),
+            autocommit=True,
+            prepare_threshold=None,
+        )
+        try:
+            yield connection
+        finally:
+            connection.close()
+
+
+@contextmanager
+def explained(settings: PostgresSettings) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        text = " ".join(str(error).split())
+        boundary, fix = _diagnosis(error, text)
+        raise SourceError(f"{address(settings)}: {text}\n{fix}", boundary) from None
+
+
+def _diagnosis(error: psycopg.Error, text: str) -> tuple[Boundary, str]:
+    # A failure to connect carries no SQLSTATE, so only its text tells.
+    if any(sign in text for sign in ("authentication failed", "no password supplied", "pg_hba.conf", 'role "')):
+        return "credentials", "Correct the source's user and password, or the server's pg_hba.conf."
+    if 'database "' in text and "does not exist" in text:
+        return "location", "Correct the source's database."
+    if isinstance(error, errors.InsufficientPrivilege):
+        return "permissions", "Grant that to the source's user. Row security needs ALTER ROLE ... BYPASSRLS."
+    if isinstance(error, errors.LockNotAvailable):
+        return (
+            "source",
+            "An open transaction is in the way: find it in pg_stat_activity, or raise the source's timeout.",
+        )
+    if isinstance(error, errors.ConfigurationLimitExceeded):
+        return "source", "Drop a slot that is not used, or raise max_replication_slots and restart."
+    if error.sqlstate is None or error.sqlstate.startswith(("08", "57P")):
+        return "network", "Nothing is lost. Check that the server is up and in reach, and sync again."
+    return "source", "Nothing is lost. Mend that, and sync again."
+
+
+@dataclass(frozen=True)
+class Chunk:
+    data: bytes
+    sizes: list[int]
+    """Of each row in `data`."""
+    is_last: bool
+
+
+def copy_out(connection: Connection, statement: sql.Composed) -> Generator[Chunk, None, None]:
+    """The rows of a COPY TO, in chunks of bounded size. Close the connection if they are not all read.
+
+    This goes straight to libpq, since psycopg's own loop costs several times as much for each row.
+    """
+    link = connection.pgconn
+    result = link.exec_(statement.as_bytes(connection))
+    rows: list[Any] = []
+    if result.status == pq.ExecStatus.COPY_OUT:
+        with selectors.DefaultSelector() as selector:
+            selector.register(link.socket, selectors.EVENT_READ)
+            total, read = 0, link.get_copy_data
+            while True:
+                size, row = read(1)
+                if size > 0:
+                    rows.append(bytes(row))
+                    total += size
+                    if total >= CHUNK_BYTES:
+                        yield Chunk(b"".join(rows), [*map(len, rows)], is_last=False)
+                        rows, total = [], 0
+                elif size == 0:
+                    selector.select()
+                    link.consume_input()
+                else:
+                    break
+        result = link.get_result() or result
+        link.get_result()
+    if result.status != pq.ExecStatus.COMMAND_OK:
+        raise errors.error_from_result(result)
+    yield Chunk(b"".join(rows), [*map(len, rows)], is_last=True)
+
+
+def ahead(items: Generator[T, None, None]) -> Iterator[T]:
+    """Read the next item while the caller writes this one."""
+    try:
+        with ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(next, items, None)
+            while (item := coming.result()) is not None:
+                coming = reader.submit(next, items, None)
+                yield item
+    finally:
+        items.close()

@@ -1,0 +1,177 @@
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+import pytest
+
+LOAD = "load a.jsonl --table orders --key id"
+CONFIG = """
+environment: prod
+source: {path: changes}
+tables:
+  orders: {business_key: id}
+  lines: {business_key: id}
+"""
+
+
+def sql(statement):
+    with duckdb.connect("skippr.duckdb") as warehouse:
+        return warehouse.execute(statement).fetchall()
+
+
+def write(path, text):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(text)
+
+
+def test_load_with_flags_then_check_with_no_config(cli):
+    write("a.csv", "id,zip,v,op,card\n1,123,2,U,4111\n1,456,1,U,4111\n2,789,1,D,4111\n")
+    flags = "--key id --order-by v --delete-when op=D --type zip=text --exclude card --json"
+    (table,) = cli(f"load a.csv --table orders {flags}").data["tables"]
+    assert (table["inserted"], table["ignored"], table["rows"]) == (1, 1, 1)
+    assert sql("SELECT * EXCLUDE _skippr_order_token FROM orders") == [(1, "123", 2, "U")]
+    assert cli("check --json").data["passed"]
+
+    sql("INSERT INTO orders FROM orders")
+    report = cli("check --warehouse skippr.duckdb --json", status=1).data
+    failure = next(result for result in report["results"] if result["status"] == "failed")
+    assert (failure["check"], failure["table"], failure["boundary"]) == ("business_key_unique", "orders", "contract")
+    assert "(id=1)" in failure["message"]
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ('{"id": 3, "n": 1, "_skippr_order_to', "line 2"),
+        ('{"id": null, "n": 1, "_skippr_order_token": "3"}', 'business key "id" is null in a.jsonl, line 2'),
+        ('{"id": 3, "n": 1, "_skippr_order_token": "10"}', "only looks ordered"),
+        ('{"id": 3, "n": 1, "_skippr_order_token": "3", "_skippr_mutation": "upsert"}', "kind"),
+        ('{"id": 3, "n": "many", "_skippr_order_token": "3"}', '"n"'),
+    ],
+    ids=["cut off", "null key", "unordered tokens", "unknown kind", "incompatible type"],
+)
+def test_bad_input_exits_2_with_one_message_and_writes_nothing(cli, bad, message):
+    write("a.jsonl", '{"id": 1, "n": 1, "_skippr_order_token": "1"}\n')
+    cli(LOAD)
+    write("a.jsonl", f'{{"id": 2, "n": 1, "_skippr_order_token": "2", "_skippr_mutation": "insert"}}\n{bad}\n')
+    result = cli(LOAD, status=2)
+
+    assert message in result.stderr and "a.jsonl" in result.stderr and "not written" in result.stderr
+    assert sql("SELECT id FROM orders") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("load a.jsonl --table orders --key di", "but a.jsonl has the columns id"),
+        ("load a.jsonl --table orders", "--key"),
+        ("load b.jsonl --table orders --key id", "b.jsonl"),
+        ("sync", "skippr-assets init"),
+        ("check -c nowhere.yaml", "nowhere.yaml: No such file"),
+        ("adopt orders --key id", "not in skippr.duckdb"),
+        ("drop-slot --yes", "Postgres source"),
+    ],
+)
+def test_bad_usage_exits_2(cli, line, message):
+    write("a.jsonl", '{"id": 1}\n')
+
+    assert message in cli(line, status=2).stderr
+
+
+def test_check_does_not_pass_or_create_a_warehouse_that_is_not_there(cli):
+    report = cli("check --warehouse typo.duckdb --table orders --json", status=1).data
+
+    assert [r["check"] for r in report["results"] if r["status"] == "failed"] == ["location", "contract_holds"]
+    assert not Path("typo.duckdb").exists()
+
+
+def test_sync_lands_what_is_new_and_a_bad_table_stops_alone(cli):
+    write("skippr-assets.yaml", CONFIG)
+    write("changes/orders-1.csv", "id\n1\n")
+    assert "lines: nothing new" in cli("sync").stdout
+
+    write("changes/orders-2.csv", "id,n\n,1\n")
+    write("changes/lines-1.csv", "id\n7\n")
+    result = cli("sync", status=2)
+    assert "orders-2.csv" in result.stderr
+    assert "lines: 1 inserted" in result.stdout
+
+
+def test_another_environment_cannot_land_or_reset(cli):
+    write("changes/orders.csv", "id\n1\n")
+    write("skippr-assets.yaml", CONFIG)
+    write("dev.yaml", CONFIG.replace("prod", "dev"))
+    cli("sync")
+
+    for line in ("sync", "reset orders --yes"):
+        assert '"prod" has claimed it' in cli(f"{line} -c dev.yaml", status=2).stderr
+
+
+def test_reset_asks_first_and_adopt_takes_over(cli):
+    write("a.jsonl", '{"id": 1}\n')
+    sql("CREATE TABLE orders AS SELECT 5 AS id")
+    assert "adopt" in cli(LOAD, status=2).stderr
+    assert cli("adopt orders --key id --json").data["rows"] == 1
+    cli(LOAD)
+
+    cli("reset orders", status=1, answer="n\n")
+    assert sql("SELECT count(*) FROM orders") == [(2,)]
+    cli("reset orders", answer="y\n")
+    assert sql("SHOW TABLES") == []
+
+
+def test_probe_reports_each_step(cli):
+    report = cli("probe --json").data
+
+    assert report["passed"]
+    assert [(r["check"], r["status"]) for r in report["results"][-2:]] == [
+        ("replayed_insert", "passed"),
+        ("reinsert", "passed"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "boundary"),
+    [
+        ("revoked_key", "credentials", "credentials"),
+        ("no_jobs", "can_run_jobs", "permissions"),
+        ("no_dataset_creation", "can_create_dataset", "permissions"),
+        ("no_table_write", "can_write", "permissions"),
+        ("no_billing", "can_write", "permissions"),
+    ],
+)
+def test_probe_stops_at_bigquerys_first_broken_boundary(cli, bigquery_environment, fault, check, boundary):
+    with bigquery_environment.proxy.refusing(fault):
+        results = cli(f"probe --warehouse {bigquery_environment.address()} --json", status=1).data["results"]
+
+    assert [(r["check"], r["boundary"]) for r in results if r["status"] == "failed"] == [(check, boundary)]
+    assert {r["status"] for r in results[-6:]} == {"not_run"}
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n')
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm"}
+    subprocess.run(
+        [sys.executable, "-m", "skippr_assets", *LOAD.split()], cwd=tmp_path, stderr=theirs, env=environment, check=True
+    )
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):  # noqa: PTH123
+        shown = terminal.read(65536)
+
+    assert b"Landing" in shown
+
+
+def test_help_imports_nothing_heavy():
+    run = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "skippr_assets", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in run.stderr.splitlines()}
+
+    assert "click" in imported
+    assert not imported & {"dagster", "pandas", "pyarrow", "duckdb"}
+    assert "google.cloud." not in run.stderr

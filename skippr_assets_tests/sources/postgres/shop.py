@@ -1,0 +1,63 @@
+from skippr_assets import pipeline
+from skippr_assets.config.file import parse_config
+from skippr_assets_tests.kit import Table
+
+LARGE = "(SELECT string_agg(md5(random()::text), '') FROM generate_series(1, 400))"
+"""SQL for a value that Postgres stores out of line, and so leaves out of the log while it is unchanged."""
+
+
+class Shop:
+    """A source database, and a config that lands it."""
+
+    def __init__(self, cluster, database, folder):
+        self.cluster, self.database, self.folder = cluster, database, folder
+        self.source = {"kind": "postgres", "host": "127.0.0.1", "port": cluster.port, "user": "postgres"}
+        self.source |= {"database": database, "slot": database, "timeout": "20s"}
+        self.settings = {"warehouse": {"path": "warehouse.duckdb"}, "source": self.source, "tables": {"orders": {}}}
+        self.tables = self.settings["tables"]
+
+    def __enter__(self):
+        with self.cluster.connect() as admin:
+            admin.execute(f"CREATE DATABASE {self.database}")
+        return self
+
+    def __exit__(self, *_):
+        self.sql(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE NOT active AND NOT temporary"
+        )
+
+    @property
+    def config(self):
+        return parse_config(self.settings, self.folder, "the test")
+
+    def sql(self, *statements):
+        """Run each in a transaction of its own, and return the rows of the last."""
+        with self.cluster.connect(self.database) as connection:
+            cursor = [connection.execute(statement) for statement in statements][-1]
+            return cursor.fetchall() if cursor.description else None
+
+    def sync(self, *tables, resnapshot=False):
+        with self.config.warehouse.open() as warehouse:
+            outcome = pipeline.land(self.config, warehouse, self.config.specs(tables), resnapshot)
+        for error in outcome.errors.values():
+            raise error
+        return outcome
+
+    def query(self, sql):
+        with self.config.warehouse.open() as warehouse:
+            return [tuple(row.values()) for row in warehouse.query(sql).to_pylist()]
+
+    def landed(self, table="orders"):
+        with self.config.warehouse.open() as warehouse:
+            key = warehouse.describe(table).state.business_key
+            return [tuple(row.values()) for row in Table(warehouse, table, key).rows()]
+
+    def check(self, table="orders"):
+        with self.config.warehouse.open() as warehouse:
+            results = pipeline.check_configured_table(self.config, warehouse, *self.config.specs([table]))
+        return {result.check: result for result in results}
+
+    def slot_position(self):
+        return self.sql(
+            f"SELECT confirmed_flush_lsn - '0/0' FROM pg_replication_slots WHERE slot_name = '{self.database}'"
+        )[0][0]
