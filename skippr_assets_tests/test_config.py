@@ -66,5 +66,5 @@ def test_warehouse_addresses():
 
     assert (bigquery.project, bigquery.dataset, bigquery.location) == ("acme", "raw", "EU")
     assert warehouse_from_address("md:analytics", "raw").open().address == "md:analytics, schema raw"
-    with pytest.raises(ConfigError, match="takes x.duckdb"):
+    with pytest.raises(ConfigError, match="--warehouse takes"):
         warehouse_from_address("postgres://db")

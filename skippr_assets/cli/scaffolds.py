@@ -131,7 +131,7 @@ def _dbt_place(warehouse: WarehouseSettings) -> dict[str, str]:
 
 def _dbt_table(spec: TableSpec) -> dict[str, Any]:
     key = listing(spec.business_key, len(spec.business_key)) or "business key"
-    described = {name: "Part of the business key. Never null." for name in spec.business_key}
+    described = dict.fromkeys(spec.business_key, "Part of the business key. Never null.")
     described[names.TOKEN] = "Orders the changes to one row. Compare it as text, within this table only."
     if spec.loaded_at:
         described[names.LOADED_AT] = "When the row was last written. Filter on it in incremental models."

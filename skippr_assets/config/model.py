@@ -31,7 +31,7 @@ class Config(Settings):
     source: FilesSettings | PostgresSettings = Field(FilesSettings(), discriminator="kind")
     tables: dict[str, TableOptions] = Field(default_factory=dict)
     sync_schedule: str | None = None
-    """When to sync, as a cron expression. Setting it starts the schedule; otherwise it waits, stopped, at 15 minutes."""
+    """When to sync, as a cron expression. Without it the schedule is every 15 minutes, and starts stopped."""
     check_schedule: str | None = "0 * * * *"
     """When to run the checks alone. With null that schedule waits, stopped."""
     parallel: int = Field(1, ge=1)

@@ -23,7 +23,7 @@ def observing_config(path: Path, pipeline: str | None = None) -> dict[str, Any]:
         source_kind, source, sink_kind, sink, cdc = (
             _engine_shape(path, data, pipeline) if "pipelines" in data else _flat_shape(data)
         )
-        config = {"mode": "observe", "warehouse": _warehouse(path, sink_kind, sink)}
+        config: dict[str, Any] = {"mode": "observe", "warehouse": _warehouse(path, sink_kind, sink)}
         if source_kind == "postgres" and "database" in source:
             config["source"] = {"kind": "postgres", **_picked(source, "host", "port", "user", "database")}
             config["source"] |= _secret(source, "password", "PGPASSWORD")

@@ -66,7 +66,7 @@ class BigQuerySettings(Settings):
     dataset: str = Field(min_length=1)
     location: str | None = None
     gcp_credentials: Annotated[str, AfterValidator(lambda v: require_reference(v, "GCP_CREDENTIALS"))] | None = None
-    """The environment variable that holds a base64 key file, as ${NAME}. Without it, application default credentials."""
+    """The environment variable that holds a base64 key file, as ${NAME}. Else application default credentials."""
     maximum_bytes_billed: int | None = Field(None, gt=0)
     labels: dict[str, str] = Field(default_factory=dict)
     """Labels for every job."""

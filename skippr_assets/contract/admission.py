@@ -111,10 +111,9 @@ def _refuse_restarted_log(spec: TableSpec, changes: Changes, state: State) -> No
     if changes.source_times is None or state.source_time is None or not len(changes):
         return
     late = mask(pc.greater(changes.source_times, pa.scalar(state.source_time + _CLOCK_SLACK, types.TIMESTAMPTZ)))
-    rows = np.flatnonzero(late & mask(pc.less(changes.tokens, state.watermark))) if late.any() else []
-    if len(rows):
+    if late.any() and (rows := np.flatnonzero(late & mask(pc.less(changes.tokens, state.watermark))).tolist()):
         found = (
-            f"the changes in {changes.origin(list(rows))} are later than any it holds, yet their log position is "
+            f"the changes in {changes.origin(rows)} are later than any it holds, yet their log position is "
             "below its watermark: the source's log has started again, as after a failover or a restore"
         )
         raise refusal(spec.name, found, f"They would be ignored as replays, so {_RESET} and land a new snapshot.")

@@ -52,13 +52,14 @@ class _Reader:
     def deleted(self) -> Mask:
         deleted = np.zeros(self.rows.num_rows, np.bool_)
         if column := names.spelling(names.MUTATION, self.rows.column_names):
-            kinds = exact(self.rows[column], types.TEXT).dictionary_encode(null_encoding="encode").combine_chunks()
+            kinds = self._text(self.rows[column], names.MUTATION).fill_null("").dictionary_encode().combine_chunks()
             words, codes = _words(kinds.dictionary), kinds.indices.to_numpy()
-            unknown = ~mask(pc.is_in(words, pa.array(_KINDS)))[codes]
+            unknown = ~mask(pc.is_in(words, pa.array([*_KINDS, ""])))[codes]
             if unknown.any():
-                first = kinds[int(unknown.argmax())].as_py()
-                found = f'the unknown kind "{first[:40]}"' if first else "no kind"
-                self._refuse_rows(unknown, f"{names.MUTATION} holds {found}", f"The kinds are {listing(_KINDS)}.")
+                found = f'{names.MUTATION} holds the unknown kind "{kinds[int(unknown.argmax())].as_py()[:40]}"'
+                self._refuse_rows(unknown, found, f"The kinds are {listing(_KINDS)}.")
+            blank = mask(pc.equal(words, ""))[codes]
+            self._refuse_rows(blank, f"{names.MUTATION} holds no kind", f"The kinds are {listing(_KINDS)}.")
             deleted |= mask(pc.equal(words, "delete"))[codes]
         if self.spec.delete_when:
             deleted |= self._marked(self.spec.delete_when)
@@ -75,7 +76,7 @@ class _Reader:
 
     def _marked(self, rule: DeleteWhen) -> Mask:
         column = required(self.spec, self.rows, self.origin, rule.column, "delete_when")
-        words = _words(exact(column, types.TEXT))
+        words = _words(self._text(column, rule.column))
         if rule.value is not None:
             return mask(pc.equal(words, str(rule.value).lower()))
         marked = mask(pc.is_in(words, pa.array(_YES))) | mask(pc.match_substring_regex(words, r"^\d{4}-\d\d-\d\d"))
@@ -114,6 +115,13 @@ class _Reader:
                 rows = error.rows
         found = f'order_by column "{name}" is not an integer or an ISO timestamp in microseconds in {self.origin(rows)}'
         raise refusal(self.spec.name, found, "Convert the column, or order by another.")
+
+    def _text(self, column: Column, name: str) -> Column:
+        try:
+            return exact(column, types.TEXT)
+        except Inexact as error:
+            found = f'"{name}" marks deletes, but holds raw bytes in {self.origin(error.rows)}'
+            raise refusal(self.spec.name, found, "Send it as text.") from None
 
     def _integers(self, name: str, column: Column) -> Column:
         try:

@@ -95,8 +95,10 @@ class DuckDBCurrentStateIOManager(CurrentStateIOManager):
     """Keeps current-state tables in a DuckDB file."""
 
     database: str = Field(description="The path of the DuckDB file.")
-    schema_: str = Field("main", alias="schema")
-    lock_timeout: float | None = Field(None, description="Seconds to wait while another process holds the file.")
+    schema_: str = Field(default="main", alias="schema")
+    lock_timeout: float | None = Field(
+        default=None, description="Seconds to wait while another process holds the file."
+    )
     connection_config: dict[str, Any] = Field(default={}, description="DuckDB's own settings.")
 
     @classmethod
@@ -117,10 +119,10 @@ class MotherDuckCurrentStateIOManager(CurrentStateIOManager):
     """Keeps current-state tables in a MotherDuck database."""
 
     database: str
-    schema_: str = Field("main", alias="schema")
-    motherduck_token: str | None = Field(None, description="An EnvVar. It defaults to MOTHERDUCK_TOKEN.")
-    connect_timeout: float | None = Field(None, description="In seconds.")
-    statement_timeout: float | None = Field(None, description="In seconds.")
+    schema_: str = Field(default="main", alias="schema")
+    motherduck_token: str | None = Field(default=None, description="An EnvVar. It defaults to MOTHERDUCK_TOKEN.")
+    connect_timeout: float | None = Field(default=None, description="In seconds.")
+    statement_timeout: float | None = Field(default=None, description="In seconds.")
 
     @classmethod
     def from_resource(cls, resource: "DuckDBResource", schema: str = "main") -> Self:
@@ -138,10 +140,10 @@ class BigQueryCurrentStateIOManager(CurrentStateIOManager):
     project: str
     dataset: str
     location: str | None = None
-    gcp_credentials: str | None = Field(None, description="An EnvVar that holds a base64 key file.")
+    gcp_credentials: str | None = Field(default=None, description="An EnvVar that holds a base64 key file.")
     maximum_bytes_billed: int | None = None
     labels: dict[str, str] = Field(default={}, description="Labels for every job.")
-    timeout: float | None = Field(None, description="Seconds that one job may take.")
+    timeout: float | None = Field(default=None, description="Seconds that one job may take.")
 
     @classmethod
     def from_resource(cls, resource: "BigQueryResource", dataset: str) -> Self:
@@ -161,7 +163,9 @@ class BigQueryCurrentStateIOManager(CurrentStateIOManager):
 
 def io_manager_for(settings: WarehouseSettings) -> CurrentStateIOManager:
     given = _given(**settings.model_dump(by_alias=True, exclude={"kind"}))
-    fields = {name: value.total_seconds() if isinstance(value, timedelta) else value for name, value in given.items()}
+    fields: dict[str, Any] = {
+        name: value.total_seconds() if isinstance(value, timedelta) else value for name, value in given.items()
+    }
     if isinstance(settings, DuckDBSettings):
         return DuckDBCurrentStateIOManager(database=fields.pop("path"), **fields)
     if isinstance(settings, MotherDuckSettings):

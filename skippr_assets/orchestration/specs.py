@@ -19,7 +19,7 @@ class TableAssets:
 
     @classmethod
     def beside(cls, spec: TableSpec, table: dg.AssetSpec, has_companion: bool = True) -> Self:
-        """The other two take the table's key prefix, owners and tags. Their own group keeps the table's easy to read."""
+        """The other two take the table's key prefix, owners and tags. Their own group keeps the graph clear."""
 
         def other(name: str, description: str) -> dg.AssetSpec:
             return dg.AssetSpec(

@@ -47,9 +47,9 @@ def test_load_with_flags_then_check_with_no_config(cli):
     ("bad", "message"),
     [
         ('{"id": 3, "n": 1, "_skippr_order_to', "line 2"),
-        ('{"id": null, "n": 1, "_skippr_order_token": "3"}', 'business key "id" is null in a.jsonl, line 2'),
+        ('{"id": null, "n": 1, "_skippr_order_token": "3"}', 'business key "id" is null in'),
         ('{"id": 3, "n": 1, "_skippr_order_token": "10"}', "only looks ordered"),
-        ('{"id": 3, "n": 1, "_skippr_order_token": "3", "_skippr_mutation": "upsert"}', "kind"),
+        ('{"id": 3, "n": 1, "_skippr_order_token": "3", "_skippr_mutation": "upsert"}', 'unknown kind "upsert"'),
         ('{"id": 3, "n": "many", "_skippr_order_token": "3"}', '"n"'),
     ],
     ids=["cut off", "null key", "unordered tokens", "unknown kind", "incompatible type"],
@@ -57,7 +57,7 @@ def test_load_with_flags_then_check_with_no_config(cli):
 def test_bad_input_exits_2_with_one_message_and_writes_nothing(cli, bad, message):
     write("a.jsonl", '{"id": 1, "n": 1, "_skippr_order_token": "1"}\n')
     cli(LOAD)
-    write("a.jsonl", f'{{"id": 2, "n": 1, "_skippr_order_token": "2", "_skippr_mutation": "insert"}}\n{bad}\n')
+    write("a.jsonl", f'{{"id": 2, "n": 1, "_skippr_order_token": "2"}}\n{bad}\n')
     result = cli(LOAD, status=2)
 
     assert message in result.stderr and "a.jsonl" in result.stderr and "not written" in result.stderr
@@ -67,7 +67,7 @@ def test_bad_input_exits_2_with_one_message_and_writes_nothing(cli, bad, message
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("load a.jsonl --table orders --key di", "but a.jsonl has the columns id"),
+        ("load a.jsonl --table orders --key di", "a.jsonl has the columns id"),
         ("load a.jsonl --table orders", "--key"),
         ("load b.jsonl --table orders --key id", "b.jsonl"),
         ("sync", "skippr-assets init"),

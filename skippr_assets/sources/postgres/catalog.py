@@ -35,7 +35,8 @@ _COLUMNS = """
         SELECT attnum, CASE WHEN typtype = 'd' THEN typbasetype ELSE typelem END, greatest(modifier, typtypmod),
                lists + (typtype <> 'd')::int, depth + 1
         FROM walk JOIN pg_type t ON t.oid = type
-        WHERE typtype = 'd' OR (typcategory = 'A' AND typlen = -1 AND typdelim = ',' AND typname LIKE '\\_%%' AND lists = 0)
+        WHERE typtype = 'd'
+           OR (typcategory = 'A' AND typlen = -1 AND typdelim = ',' AND typname LIKE '\\_%%' AND lists = 0)
     )
     SELECT DISTINCT ON (attnum) attnum, attname AS name, atttypid, atttypmod, attgenerated <> '' AS generated,
            a.xmin::text AS altered, typname, modifier, lists
@@ -187,12 +188,13 @@ def _problems(
         found.append("snapshot, order_by and delete_when do not apply to Postgres, whose log gives kind and order.")
     if not relation.readable:
         found.append(
-            f"the user may not read it. Run GRANT SELECT ON {table} TO {relation.role}; and grant USAGE on its schema."
+            f"the user may not read it. Run GRANT SELECT ON {table} TO {relation.role}; with USAGE on its schema."
         )
     if not key:
         return [
             *found,
-            f"{table} has no primary key. Add one, or set business_key and run ALTER TABLE {table} REPLICA IDENTITY FULL;",
+            f"{table} has no primary key. Add one, or set business_key and "
+            f"run ALTER TABLE {table} REPLICA IDENTITY FULL;",
         ]
     if missing := [name for name in key if name not in columns]:
         return [

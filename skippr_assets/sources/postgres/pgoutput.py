@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from skippr_assets.contract import types
@@ -44,7 +45,7 @@ class Decoder:
 
 @dataclass(frozen=True)
 class _Cells:
-    kinds: Rows
+    kinds: npt.NDArray[np.uint8]
     starts: Rows
     ends: Rows
 

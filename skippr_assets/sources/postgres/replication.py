@@ -16,8 +16,8 @@ from skippr_assets.sources.postgres.settings import PostgresSettings
 _SERVER = """
     SELECT current_setting('wal_level') AS wal_level, pg_is_in_recovery() AS standby,
            current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots) AS free_slots,
-           rolsuper OR rolreplication
-               OR EXISTS (SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) AS replicates,
+           rolsuper OR rolreplication OR EXISTS (
+               SELECT FROM pg_roles WHERE rolname = 'rds_replication' AND pg_has_role(oid, 'USAGE')) AS replicates,
            has_database_privilege(current_database(), 'CREATE') AS creates,
            quote_ident(current_user) AS role, quote_ident(current_database()) AS database,
            (SELECT system_identifier::text FROM pg_control_system()) AS system
@@ -111,7 +111,7 @@ class Replication:
             f'The slot "{self.settings.slot}" belongs to another database or program. Set another `slot`.': (
                 slot is not None and not slot.fits
             ),
-            f"The user may not create a publication. Run GRANT CREATE ON DATABASE {server.database} TO {server.role};": (
+            f"The user may not publish. Run GRANT CREATE ON DATABASE {server.database} TO {server.role};": (
                 publication is None and not server.creates
             ),
             f"The publication leaves out changes. Run ALTER PUBLICATION {name} SET (publish = "
@@ -173,7 +173,8 @@ class Replication:
     def peek(self, upto: int | None, changes: int | None = None) -> sql.Composed:
         """The messages after the slot's position, which stays where it is. A transaction is never cut short."""
         return sql.SQL(
-            "SELECT data FROM pg_logical_slot_peek_binary_changes({}, {}, {}, 'proto_version', '1', 'publication_names', {})"
+            "SELECT data FROM pg_logical_slot_peek_binary_changes("
+            "{}, {}, {}, 'proto_version', '1', 'publication_names', {})"
         ).format(self.settings.slot, upto and spelt(upto), changes, self.publication_name)
 
     def drop_slot(self) -> bool:

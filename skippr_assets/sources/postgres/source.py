@@ -255,10 +255,10 @@ def _is_current(table: Table, at: Position | None) -> bool:
 
 
 def _batches(messages: Messages, table: Table, at: Position, moved: Position, is_last: bool) -> Iterator[Changes]:
-    *earlier, last = messages.changes(table, at) or [None]
-    yield from (table.typed(changes) for changes in earlier if changes is not None)
-    if last is not None:
-        yield replace(table.typed(last), position=str(moved))
+    batches = messages.changes(table, at)
+    yield from map(table.typed, batches[:-1])
+    if batches:
+        yield replace(table.typed(batches[-1]), position=str(moved))
     elif is_last:
         yield Changes.none(str(moved))
 

@@ -1,5 +1,7 @@
 """Arrow types to DuckDB's and back."""
 
+from typing import cast
+
 import pyarrow as pa
 from duckdb.sqltypes import DuckDBPyType
 
@@ -59,5 +61,7 @@ def from_result(theirs: DuckDBPyType, exported: pa.DataType) -> pa.DataType:
         return pa.list_(from_result(theirs.child, exported.value_type))
     if theirs.id == "struct":
         parts = zip(theirs.children, exported, strict=True)
-        return pa.struct([(field.name, from_result(child, field.type)) for (_, child), field in parts])
+        return pa.struct(
+            [(field.name, from_result(cast(DuckDBPyType, child), field.type)) for (_, child), field in parts]
+        )
     return _NAMES.get(str(theirs), types.normal(exported))

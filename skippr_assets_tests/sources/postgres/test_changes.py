@@ -183,7 +183,8 @@ def test_postgres_lands_in_bigquery(shop, bigquery_environment):
     }
     shop.sql(
         "ALTER TABLE orders ADD total numeric(8,2), ADD tags int[], ADD doc jsonb",
-        f"""INSERT INTO orders VALUES (1, {LARGE}, 1.5, '{{1}}', '{{"b": 1, "aa": 2}}'), (2, 'gone', NULL, NULL, NULL)""",
+        f"""INSERT INTO orders VALUES (1, {LARGE}, 1.5, '{{1}}', '{{"b": 1, "aa": 2}}')""",
+        "INSERT INTO orders VALUES (2, 'gone')",
     )
     shop.sync()
     shop.sql(

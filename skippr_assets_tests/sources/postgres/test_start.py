@@ -11,7 +11,8 @@ from skippr_assets.sources.postgres import connection
 from skippr_assets.warehouses.writer import Writer
 from skippr_assets_tests.sources.postgres.shop import Shop
 
-UNTOUCHED = "SELECT (SELECT count(*) FROM pg_publication) + (SELECT count(*) FROM pg_replication_slots WHERE database = current_database())"
+UNTOUCHED = """SELECT (SELECT count(*) FROM pg_publication)
+    + (SELECT count(*) FROM pg_replication_slots WHERE database = current_database())"""
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,8 @@ def test_rows_that_differ_are_named_and_changes_in_flight_are_not(shop):
     shop.sync()
     shop.sql(
         "SET synchronous_commit = off",
-        "UPDATE orders SET id = 14 WHERE id = 4; DELETE FROM orders WHERE id = 5; UPDATE orders SET status = NULL WHERE id = 6",
+        "UPDATE orders SET id = 14 WHERE id = 4; DELETE FROM orders WHERE id = 5",
+        "UPDATE orders SET status = NULL WHERE id = 6",
     )
     healthy = shop.check()["matches_source"]
     assert (healthy.status, healthy.figures["keys_in_flight"]) == ("passed", 4)

@@ -98,9 +98,9 @@ def test_a_read_only_token_fails_can_write(driver):
 
 
 def test_every_wait_has_a_deadline(driver):
-    with MotherDuck("analytics", statement_timeout=timedelta(seconds=0.2)) as warehouse:
-        with pytest.raises(WarehouseError, match="statement_timeout"):
-            warehouse.query("SELECT max(hash(range)) FROM range(100_000_000_000_000)")
+    hasty = MotherDuck("analytics", statement_timeout=timedelta(seconds=0.2))
+    with hasty as warehouse, pytest.raises(WarehouseError, match="statement_timeout"):
+        warehouse.query("SELECT max(hash(range)) FROM range(100_000_000_000_000)")
 
     release = Event()
     driver.before = lambda url: release.wait()
