@@ -1,0 +1,44 @@
+"""Run the cases, each in turn with its peers."""
+
+import os
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from benchmarks.cases import correctness, events, idle, postgres, steady, tables
+from benchmarks.measure import Bench
+
+CASES = {
+    "large": tables.large_batch,
+    "small": tables.small_batch,
+    "recent": tables.recent_keys,
+    "checks": tables.checks,
+    "debezium": events.one_file,
+    "files": events.many_files,
+    "steady": steady.same_keys,
+    "snapshot": postgres.snapshot,
+    "catch-up": postgres.catch_up,
+    "idle": idle.nothing_new,
+    "correctness": correctness.late_and_replayed,
+}
+
+
+@click.command()
+@click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
+@click.option("--scale", default=1.0, show_default=True, help="Multiplies every size. Try 0.01.")
+@click.option("--repeats", default=3, show_default=True, help="Runs of each contender. Short cases take more.")
+def main(cases: tuple[str, ...], scale: float, repeats: int) -> None:
+    """Run CASES, or all of them. It fails if two final states differ, but not for a missed target."""
+    packages = ", ".join(f"{name} {version(name)}" for name in ("duckdb", "pyarrow", "dagster", "dlt"))
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}, scale {scale:g}")
+    with TemporaryDirectory(prefix="skippr-bench-") as folder:
+        bench = Bench(Path(folder), scale, repeats)
+        for name in cases or CASES:
+            CASES[name](bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""A live Postgres on the same machine, whose server shares the cores with each contender."""
+
+import json
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psycopg
+
+from benchmarks import ours, workload
+from benchmarks.measure import OURS, Bench, Trial, target
+from benchmarks.workload import COLUMNS, DATABASE, NAMES, Fingerprint, connect, fingerprint
+from examples.postgres.cluster import Cluster
+
+_SLOT = "bench"
+_TRANSACTION = """
+    UPDATE orders SET status = 'paid', total = total + 1 WHERE id = ANY (%(updated)s::bigint[]);
+    INSERT INTO orders SELECT id + %(stored)s, {others} FROM orders WHERE id = ANY (%(copied)s::bigint[]);
+    DELETE FROM orders WHERE id = ANY (%(deleted)s::bigint[])""".format(others=NAMES.removeprefix("id, "))
+
+
+def snapshot(bench: Bench) -> None:
+    count = bench.size(5_000_000)
+    with _server(count) as cluster:
+        contenders = {"bare COPY": partial(_copy, cluster), OURS: partial(_snapshot, cluster)}
+        title = f"Postgres snapshot of {count:,} rows"
+        bare, landed = bench.race(title, contenders, fingerprint(workload.rows(count))).values()
+    target("the ratio to COPY", landed.seconds / bare.seconds, 2.5)
+
+
+def catch_up(bench: Bench) -> None:
+    count = bench.size(1_000_000)
+    with _server(count) as cluster, cluster.connect() as postgres:
+        base = bench.prepared("before-catch-up", partial(_sync, cluster))
+        postgres.execute(f"SELECT pg_copy_logical_replication_slot('{_SLOT}', 'start')")
+        _change(cluster, count)
+        (end,) = postgres.execute("SELECT pg_current_wal_flush_lsn()::text").fetchall()[0]
+        dump = bench.folder / "postgres.csv"
+        _psql(cluster, f"\\copy orders TO '{dump}' (FORMAT csv, HEADER)")
+        contenders = {"pg_recvlogical": partial(_drain, cluster, end), OURS: partial(_catch_up, cluster, base)}
+        title = f"Postgres catch-up of {count:,} changes into {count:,} rows"
+        drained, landed = bench.race(
+            title, contenders, fingerprint(f"FROM read_csv('{dump}', all_varchar = true)")
+        ).values()
+    target("the ratio to pg_recvlogical", landed.seconds / drained.seconds, 1.5)
+
+
+@contextmanager
+def _server(count: int) -> Iterator[Cluster]:
+    with Cluster(shared_buffers="1GB", max_wal_size="8GB", autovacuum="off", fsync="off") as cluster:
+        columns = ", ".join(f"{name} {kind.replace('DOUBLE', 'float8')}" for name, (kind, _) in COLUMNS.items())
+        rows = cluster.folder / "rows.csv"
+        with connect() as connection:
+            connection.execute(f"COPY (SELECT {NAMES} FROM ({workload.rows(count)})) TO '{rows}' (HEADER false)")
+        load = f"BEGIN; CREATE TABLE orders ({columns}); COPY orders FROM '{rows}' (FORMAT csv, FREEZE); COMMIT"
+        _psql(cluster, load, "ALTER TABLE orders ADD PRIMARY KEY (id)", "ANALYZE orders", "CHECKPOINT")
+        yield cluster
+
+
+def _change(cluster: Cluster, count: int) -> None:
+    """As many changes as rows, in transactions of 100: 70 updates, 20 inserts and 10 deletes."""
+    keys = np.random.default_rng(0).permutation(count)
+    with cluster.connect() as postgres, psycopg.ClientCursor(postgres) as cursor:
+        for drawn in np.array_split(keys, count // 100):
+            updated, copied, deleted = (part.tolist() for part in np.split(drawn, [70, 90]))
+            cursor.execute(_TRANSACTION, {"updated": updated, "copied": copied, "deleted": deleted, "stored": count})
+
+
+def _psql(cluster: Cluster, *statements: str) -> None:
+    words = [word for statement in statements for word in ("-c", statement)]
+    subprocess.run(cluster.client("psql", "-X", "-v", "ON_ERROR_STOP=1", *words), check=True, stdout=subprocess.DEVNULL)
+
+
+def _reset_slot(cluster: Cluster, to: str | None = None) -> None:
+    _psql(cluster, f"SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{_SLOT}'")
+    if to:
+        _psql(cluster, f"SELECT pg_copy_logical_replication_slot('{to}', '{_SLOT}')")
+
+
+def _sync(cluster: Cluster, folder: Path) -> None:
+    source = {"kind": "postgres", "host": "127.0.0.1", "port": cluster.port, "user": "postgres"}
+    source |= {"database": "postgres", "slot": _SLOT}
+    config = folder / "skippr-assets.yaml"
+    config.write_text(json.dumps({"warehouse": {"path": DATABASE}, "source": source, "tables": {"orders": {}}}))
+    ours.command("sync", "-c", config)
+
+
+def _copy(cluster: Cluster, trial: Trial) -> None:
+    with trial.timed():
+        _psql(cluster, "COPY orders TO STDOUT")
+
+
+def _snapshot(cluster: Cluster, trial: Trial) -> Fingerprint:
+    _reset_slot(cluster)
+    with trial.timed():
+        _sync(cluster, trial.folder)
+    return fingerprint("FROM orders", trial.folder)
+
+
+def _drain(cluster: Cluster, end: str, trial: Trial) -> None:
+    _reset_slot(cluster, to="start")
+    options = ("-o", "proto_version=1", "-o", f"publication_names={_SLOT}", "--fsync-interval=0", "-f", "-")
+    drain = cluster.client("pg_recvlogical", "-d", "postgres", "-S", _SLOT, "--start", f"--endpos={end}", *options)
+    with trial.timed():
+        subprocess.run(drain, check=True, stdout=subprocess.DEVNULL)
+
+
+def _catch_up(cluster: Cluster, base: Path, trial: Trial) -> Fingerprint:
+    trial.start_from(base)
+    _reset_slot(cluster, to="start")
+    with trial.timed():
+        _sync(cluster, trial.folder)
+    return fingerprint("FROM orders", trial.folder)

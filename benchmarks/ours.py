@@ -1,0 +1,40 @@
+"""This package, driven only as its users drive it."""
+
+import io
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from benchmarks.workload import DATABASE, SETTINGS
+
+
+def as_output(changes: pa.Table) -> pa.Table:
+    """The workload's changes, as an asset would return them."""
+    kinds = pc.if_else(changes["deleted"], "delete", "update")
+    changes = changes.drop_columns("deleted").append_column("_skippr_mutation", kinds)
+    return changes.rename_columns({"version": "_skippr_order_token"})
+
+
+def land(folder: Path, output: object) -> None:
+    """Through the IO manager, which opens the file, commits and closes it."""
+    import dagster as dg  # here, so that it does not count in the memory of the other contenders
+
+    from skippr_assets import DuckDBCurrentStateIOManager
+
+    manager = DuckDBCurrentStateIOManager(database=str(folder / DATABASE), connection_config=SETTINGS)
+    with dg.build_output_context(asset_key="orders", definition_metadata={"business_key": ["id"]}) as context:
+        manager.handle_output(context, output)
+
+
+def command(*words: object) -> None:
+    """The command line, in this process."""
+    from skippr_assets.cli.commands import main
+
+    with redirect_stdout(io.StringIO()) as printed:
+        try:
+            main([*map(str, words), "--json"])
+        except SystemExit as stop:
+            if stop.code:
+                raise RuntimeError(printed.getvalue()) from None
