@@ -1,7 +1,9 @@
 """This package, driven only as its users drive it."""
 
 import io
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,15 +19,21 @@ def as_output(changes: pa.Table) -> pa.Table:
     return changes.rename_columns({"version": "_skippr_order_token"})
 
 
-def land(folder: Path, output: object) -> None:
-    """Through the IO manager, which opens the file, commits and closes it."""
+@contextmanager
+def io_manager(folder: Path) -> Iterator[Callable[[object], None]]:
+    """How a step hands over its output. Each call opens the file, commits and closes it."""
     import dagster as dg  # here, so that it does not count in the memory of the other contenders
 
     from skippr_assets import DuckDBCurrentStateIOManager
 
     manager = DuckDBCurrentStateIOManager(database=str(folder / DATABASE), connection_config=SETTINGS)
     with dg.build_output_context(asset_key="orders", definition_metadata={"business_key": ["id"]}) as context:
-        manager.handle_output(context, output)
+        yield partial(manager.handle_output, context)
+
+
+def land(folder: Path, output: object) -> None:
+    with io_manager(folder) as hand_over:
+        hand_over(output)
 
 
 def command(*words: object) -> None:

@@ -35,7 +35,9 @@ def _update(folder: Path, keys: int) -> list[tuple[float, float, float]]:
     with connect() as connection:
         for number in range(BATCHES):
             batch = ours.as_output(connection.execute(workload.rows(keys, number * keys)).to_arrow_table())
-            start = time.perf_counter()
-            ours.land(folder, batch)
-            samples.append((time.perf_counter() - start, (folder / DATABASE).stat().st_size / 1e6, memory_mb("VmRSS")))
+            with ours.io_manager(folder) as hand_over:
+                start = time.perf_counter()
+                hand_over(batch)
+                seconds = time.perf_counter() - start
+            samples.append((seconds, (folder / DATABASE).stat().st_size / 1e6, memory_mb("VmRSS")))
     return samples

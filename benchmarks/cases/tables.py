@@ -60,12 +60,9 @@ def _expected(changes: str, stored: int) -> Fingerprint:
 
 
 def _our_table(bench: Bench, stored: int) -> Path:
-    def build(folder: Path) -> None:
-        with connect() as connection:
-            reader = connection.execute(workload.rows(stored)).to_arrow_reader()
-            ours.land(folder, (ours.as_output(pa.table(piece)) for piece in reader))
-
-    return bench.prepared(f"ours-{stored}", build)
+    return bench.prepared(
+        f"ours-{stored}", lambda folder: ours.land(folder, ours.as_output(_arrow(workload.rows(stored))))
+    )
 
 
 def _fill_dlt(stored: int, folder: Path) -> None:
@@ -98,8 +95,8 @@ def _dlt(base: Path, changes: str, trial: Trial) -> Fingerprint:
 def _ours(base: Path, changes: str, trial: Trial) -> Fingerprint:
     trial.start_from(base)
     batch = ours.as_output(_arrow(changes))
-    with trial.timed():
-        ours.land(trial.folder, batch)
+    with ours.io_manager(trial.folder) as hand_over, trial.timed():
+        hand_over(batch)
     return fingerprint("FROM orders", trial.folder)
 
 

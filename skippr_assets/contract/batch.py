@@ -76,8 +76,10 @@ def resolve(
     new_floor = tokens.greatest(floor, changes.floor)
     line = _split(changes, key)
     received = len(line.deleted)
-    if new_floor is not None:
+    least, _ = tokens.span(line.tokens)
+    if new_floor is not None and least is not None and least < new_floor:
         line = line.take(np.flatnonzero(mask(pc.greater_equal(line.tokens, new_floor))))
+        least, _ = tokens.span(line.tokens)
 
     absent = [field for field in stored if field.name not in (*changes.rows.column_names, TOKEN, LOADED_AT)]
     # An engine keeps an absent column by key. That is wrong once a key has moved, died or been truncated in the batch.
@@ -92,12 +94,11 @@ def resolve(
         upserts = _rows(changes.rows, line.source[winners[~line.deleted[winners]]])
 
     gone, live = winners[line.deleted[winners]], winners[~line.deleted[winners]]
-    least, _ = tokens.span(line.tokens)
     return Batch(
         table=spec.name,
         key=key,
         upserts=upserts.append_column(TOKEN, _rows(line.tokens, live)),
-        deletes=line.keys.take(gone).append_column(TOKEN, line.tokens.take(gone)),
+        deletes=_rows(line.keys.append_column(TOKEN, line.tokens), gone),
         kept=tuple(name for name in stored.names if name not in (*upserts.column_names, TOKEN)),
         received=received,
         guarded=watermark is not None and least is not None and least <= watermark,
@@ -107,8 +108,12 @@ def resolve(
 
 
 def _rows(data: Column, rows: Rows) -> Column:
-    """`take` for ascending rows, without the copy when they are all of them."""
-    return data if len(rows) == len(data) and np.array_equal(rows, np.arange(len(data))) else data.take(rows)
+    """`take` for rows that ascend strictly. A filter copies runs at once, and leaves the chunks unjoined."""
+    if len(rows) == len(data):
+        return data
+    wanted = np.zeros(len(data), np.bool_)
+    wanted[rows] = True
+    return data.filter(wanted)
 
 
 def _split(changes: Changes, key: Sequence[str]) -> _Line:
@@ -142,10 +147,23 @@ def _codes(keys: pa.Table) -> Rows:
 
 
 def _dense(column: Column) -> Rows:
+    if pa.types.is_signed_integer(column.type) and len(column):
+        numbers = np.asarray(column, np.int64)
+        least, bits = int(numbers.min()), len(numbers).bit_length()
+        if (int(numbers.max()) - least).bit_length() + bits < 64:
+            return _ranks(numbers - least, bits)
     if pa.types.is_floating(column.type):
         column = pc.add(column, 0.0)  # the warehouse takes -0.0 and 0.0 for one key
     chunks = [chunk.indices.to_numpy() for chunk in column.dictionary_encode().chunks]
     return np.concatenate([np.zeros(0, np.int64), *chunks])
+
+
+def _ranks(numbers: Rows, bits: int) -> Rows:
+    """For numbers that start at 0. One sort, with each row in the low `bits`, is several times faster than hashing."""
+    packed = np.sort(numbers << bits | np.arange(len(numbers)))
+    ranks = np.empty(len(numbers), np.int64)
+    ranks[packed & ((1 << bits) - 1)] = np.cumsum(np.diff(packed >> bits, prepend=0) > 0)
+    return ranks
 
 
 def _order(line: _Line, scheme: Scheme) -> Rows:

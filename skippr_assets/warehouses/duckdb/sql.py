@@ -27,6 +27,12 @@ def _same_values(columns: Sequence[str]) -> str:
     return " AND ".join(["TRUE", *(f"stored.{name} IS NOT DISTINCT FROM staged.{name}" for name in columns)])
 
 
+def describe(table: str, tombstones: str, companion: str) -> str:
+    """The newest companion row, after two null structs whose types are the columns of the table and the tombstones."""
+    shapes = (f"(SELECT _skippr_row FROM {place} AS _skippr_row LIMIT 0)" for place in (table, tombstones))
+    return f"SELECT {', '.join(shapes)}, * FROM {companion} WHERE newest"
+
+
 def claim(companion: str) -> str:
     """Of two writers that both run this, one conflicts or changes no row."""
     return f"UPDATE {companion} SET newest = false WHERE newest AND batch_id = $1"
@@ -40,20 +46,24 @@ def stage(kind: str, staging: str, upserts: str, deletes: str) -> str:
         SELECT *, true AS {DELETED} FROM {deletes}"""
 
 
-def drop_beaten_by_rows(staging: str, table: str, key: Sequence[str], tie_columns: Sequence[str] | None) -> str:
-    """At an equal token a delete beats a row and, where ties win, so does a row that differs in `tie_columns`."""
+def beaten(staging: str, table: str, tombstones: str, key: Sequence[str], tie_columns: Sequence[str] | None) -> str:
+    """The keys whose change loses to what is stored.
+
+    At an equal token a delete beats a row and, where ties win, so does a row that differs in `tie_columns`.
+    """
     tie_loses = "TRUE" if tie_columns is None else _same_values(tie_columns)
+    keys = ", ".join(f"staged.{name}" for name in key)
     return f"""
-        DELETE FROM {staging} AS staged USING {table} AS stored
-        WHERE {_same_key(key)}
-          AND CASE WHEN stored.{TOKEN} = staged.{TOKEN} THEN NOT staged.{DELETED} AND {tie_loses}
-                   ELSE stored.{TOKEN} > staged.{TOKEN} END"""
+        SELECT {keys} FROM {table} AS stored JOIN {staging} AS staged ON {_same_key(key)}
+        WHERE CASE WHEN stored.{TOKEN} = staged.{TOKEN} THEN NOT staged.{DELETED} AND {tie_loses}
+                   ELSE stored.{TOKEN} > staged.{TOKEN} END
+        UNION ALL
+        SELECT {keys} FROM {tombstones} AS stored JOIN {staging} AS staged ON {_same_key(key)}
+        WHERE stored.{TOKEN} >= staged.{TOKEN}"""
 
 
-def drop_beaten_by_tombstones(staging: str, tombstones: str, key: Sequence[str]) -> str:
-    return f"""
-        DELETE FROM {staging} AS staged USING {tombstones} AS stored
-        WHERE {_same_key(key)} AND stored.{TOKEN} >= staged.{TOKEN}"""
+def without(staging: str, losers: str, key: Sequence[str]) -> str:
+    return f"(SELECT * FROM {staging} AS stored ANTI JOIN {losers} AS staged ON {_same_key(key)})"
 
 
 def count_unchanged(staging: str, table: str, key: Sequence[str], columns: Sequence[str]) -> str:
@@ -71,7 +81,8 @@ def keep_columns(kind: str, widened: str, staging: str, table: str, key: Sequenc
 
 
 def remove(place: str, staging: str, key: Sequence[str], where: str) -> str:
-    return f"DELETE FROM {place} AS stored USING {staging} AS staged WHERE {_same_key(key)} AND {where}"
+    keys = ", ".join(key)
+    return f"DELETE FROM {place} WHERE ({keys}) IN (SELECT {keys} FROM {staging} AS staged WHERE {where})"
 
 
 def add(place: str, staging: str, columns: Sequence[str], where: str) -> str:

@@ -68,9 +68,15 @@ class DuckDBWarehouse(Warehouse):
         return [f"{database}.{schema}" for database, schema, _ in places if not self._is_here(database, schema)]
 
     def describe(self, table: str) -> Stored:
+        objects = [*map(self.qualified, (table, names.tombstones(table), names.companion(table)))]
+        with self._errors():
+            whole = self._select(sql.describe(*objects))
+        if whole is not None:
+            rows = whole.select(range(2, whole.num_columns)).to_pylist()
+            return Stored(pa.schema(whole.field(0).type), pa.schema(whole.field(1).type), State.from_rows(table, rows))
         with self._transaction():  # so that a table being created is seen whole or not at all
             columns, tombstones = self._columns(table), self._columns(names.tombstones(table))
-            newest = self._select(f"SELECT * FROM {self.qualified(names.companion(table))} WHERE newest")
+            newest = self._select(f"SELECT * FROM {objects[2]} WHERE newest")
         return Stored(columns, tombstones, None if newest is None else State.from_rows(table, newest.to_pylist()))
 
     def stream(self, sql: str) -> pa.RecordBatchReader:
@@ -148,13 +154,18 @@ class DuckDBWarehouse(Warehouse):
         key, compared = [*map(quote, batch.key)], [*map(quote, batch.compared)]
         columns = [*map(quote, (*batch.upserts.column_names, *batch.kept))]
         with self._registered(batch.upserts) as upserts, self._registered(batch.deletes) as deletes:
-            # With nothing to guard, an embedded engine reads the Arrow data where it lies.
-            kind, staging = self._staging(view=not batch.guarded)
+            # An embedded engine reads the Arrow data where it lies.
+            kind, staging = self._staging(view=True)
             made = [(kind, staging)]
             self._run(sql.stage(kind, staging, upserts, deletes))
-            if batch.guarded:
-                self._run(sql.drop_beaten_by_rows(staging, table, key, compared if batch.ties_win else None))
-                self._run(sql.drop_beaten_by_tombstones(staging, tombstones, key))
+            beaten = sql.beaten(staging, table, tombstones, key, compared if batch.ties_win else None)
+            if batch.guarded and self.remote:
+                self._run(sql.remove(staging, f"({beaten})", key, "TRUE"))
+            elif batch.guarded:
+                kind, losers = self._staging(view=False)
+                made.append((kind, losers))
+                if self._count(f"CREATE {kind} {losers} AS {beaten}"):
+                    staging = sql.without(staging, losers, key)
             unchanged = self._count(sql.count_unchanged(staging, table, key, compared)) if batch.ties_win else 0
             if batch.kept:
                 made.append(self._staging(view=False))
