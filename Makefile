@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 export DAGSTER_DISABLE_TELEMETRY := 1
 
-.PHONY: run ui run-postgres test lint conformance crashes bench pins servers
+.PHONY: run ui run-postgres run-dbt test lint conformance crashes bench pins servers
 
 run: $(READY)
 	@$(BIN)/python examples/shop/run.py
@@ -14,8 +14,12 @@ ui: $(READY)
 run-postgres: $(READY) servers
 	@$(BIN)/python examples/postgres/run.py
 
+run-dbt: $(READY)
+	@cd examples/dbt && PATH="$(abspath $(BIN)):$$PATH" && dbt parse --quiet && python run.py
+
+# Three workers suit two cores, since the daemon's test mostly waits for the clock.
 test: $(READY) servers
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -30,6 +34,10 @@ conformance: $(READY)
 
 crashes: $(READY) servers
 	$(BIN)/python -m skippr_assets_tests.sources.postgres.crashes 200
+
+bench: $(READY) servers
+	$(BIN)/uv pip install --quiet --python $(BIN)/python -r benchmarks/requirements.txt
+	$(BIN)/python -m benchmarks $(CASES)
 
 pins: $(READY)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -24,10 +24,10 @@ from skippr_assets.warehouses.warehouse import Warehouse
 
 class Actions:
     def __init__(self, printer: Printer, path: Path | None, address: str | None, schema: str | None) -> None:
-        if path and (address or schema):
-            raise ConfigError("Give either -c, or --warehouse and --schema.")
-        if not (path or address or schema) and DEFAULT_PATH.exists():
+        if not (path or address) and DEFAULT_PATH.exists():
             path = DEFAULT_PATH
+        if path and (address or schema):
+            raise ConfigError(f"{path} names the warehouse and its schema. Use either a config, or --warehouse.")
         self.printer, self.path = printer, path
         address = address or DuckDBSettings().path
         self.config = load_config(path) if path else Config(warehouse=warehouse_from_address(address, schema))

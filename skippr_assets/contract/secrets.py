@@ -3,7 +3,7 @@
 import os
 import re
 
-from skippr_assets.contract.errors import Boundary, SkipprError
+from skippr_assets.contract.errors import Boundary, ConfigError, SkipprError
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
@@ -25,4 +25,5 @@ def reveal(value: str, boundary: Boundary = "credentials") -> str:
         return value
     if secret := os.environ.get(match[1]):
         return secret
-    raise SkipprError(f"The environment variable {match[1]} is not set. Set it where the runs start.", boundary)
+    kind = ConfigError if boundary == "config" else SkipprError
+    raise kind(f"The environment variable {match[1]} is not set. Set it where the runs start.", boundary)

@@ -98,7 +98,7 @@ class State:
         if len(rows) != 1 or not set(COMPANION.names) <= rows[0].keys():
             raise Refused(
                 f"{table}: its order-token companion was edited, and no longer has one whole newest row.\n"
-                "Nothing was written. Restore the companion, or drop it and run `skippr-assets adopt`.",
+                "Nothing was written. Restore the companion, drop it and `adopt` the table, or `reset` the table.",
                 "contract",
             )
         row = {name: json.loads(rows[0][name]) if name in _JSON_COLUMNS else rows[0][name] for name in COMPANION.names}

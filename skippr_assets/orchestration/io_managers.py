@@ -96,9 +96,7 @@ class DuckDBCurrentStateIOManager(CurrentStateIOManager):
 
     database: str = Field(description="The path of the DuckDB file.")
     schema_: str = Field(default="main", alias="schema")
-    lock_timeout: float | None = Field(
-        default=None, description="Seconds to wait while another process holds the file."
-    )
+    lock_timeout: float | None = Field(default=None, description="Seconds to wait for a file that is in use.")
     connection_config: dict[str, Any] = Field(default={}, description="DuckDB's own settings.")
 
     @classmethod

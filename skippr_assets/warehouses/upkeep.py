@@ -21,7 +21,10 @@ class WarehouseLedger:
     warehouse: Warehouse
 
     def state(self, table: str) -> State | None:
-        return self.warehouse.describe(table).state
+        try:
+            return self.warehouse.describe(table).state
+        except Refused:  # the writer refuses this table in its turn, which leaves the source's other tables going
+            return None
 
     def positions(self, table: str) -> list[str]:
         if self.state(table) is None:
@@ -46,7 +49,13 @@ def read(warehouse: Warehouse, table: str, columns: Sequence[str] | None = None)
 def reset(warehouse: Warehouse, table: str) -> bool:
     """Drop the three objects, and say whether there were any. The companion goes last, so this can be repeated."""
     objects = [table, names.tombstones(table), names.companion(table)]
-    stored = warehouse.describe(table)
+    try:
+        stored = warehouse.describe(table)
+    except Refused as error:
+        if error.boundary != "contract":  # a newer format may have objects that this release does not know
+            raise
+        warehouse.drop(objects)
+        return True
     if stored.state is None and stored.columns is not None:
         raise Refused(
             f"{table}: skippr-assets did not create this table, so it will not drop it.\n"

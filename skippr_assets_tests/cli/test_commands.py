@@ -175,3 +175,21 @@ def test_help_imports_nothing_heavy():
     assert "click" in imported
     assert not imported & {"dagster", "pandas", "pyarrow", "duckdb"}
     assert "google.cloud." not in run.stderr
+
+
+def test_a_damaged_companion_stops_its_table_alone_until_it_is_reset(cli):
+    write("skippr-assets.yaml", CONFIG)
+    write("changes/lines-1.csv", "id\n1\n")
+    cli("sync")
+    sql("DELETE FROM _skippr_order_tokens_lines")
+    write("changes/orders-1.csv", "id\n1\n")
+
+    assert "orders: 1 inserted" in cli("sync", status=2).stdout
+    cli("reset lines --yes")
+    assert "lines: 1 inserted" in cli("sync").stdout
+
+
+def test_schema_does_not_turn_a_config_into_a_local_file(cli):
+    write("skippr-assets.yaml", CONFIG)
+
+    assert "either a config" in cli("probe --schema raw", status=2).stderr

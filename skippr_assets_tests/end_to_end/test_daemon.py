@@ -47,7 +47,8 @@ def deployed(folder, warehouse):
 def eventually(find, folder):
     deadline = time.monotonic() + 300
     while not (found := find()):
-        assert time.monotonic() < deadline, (folder / "daemon.log").read_text()[-5000:]
+        log = (folder / "daemon.log").read_text()
+        assert time.monotonic() < deadline and not log.startswith("Traceback"), log[-5000:]
         time.sleep(0.5)
     return found
 
@@ -55,7 +56,7 @@ def eventually(find, folder):
 def test_a_deploy_is_tested_once_before_it_syncs_and_a_broken_one_is_held(tmp_path):
     (tmp_path / "definitions.py").write_text(DEFINITIONS)
     (tmp_path / "orders.csv").write_text(f"id,email\n1,{SECRET}\n")
-    queue = "run_coordinator: {module: dagster, class: DefaultRunCoordinator}"
+    queue = "run_queue: {dequeue_interval_seconds: 1}"
     (tmp_path / "dagster.yaml").write_text(f"telemetry: {{enabled: false}}\n{queue}\n")
     instance = dg.DagsterInstance.from_config(str(tmp_path))
 

@@ -15,10 +15,12 @@ Status = dg.DagsterRunStatus
 @pytest.fixture
 def daemon(project, monkeypatch):
     """Stands in for the daemon: it keeps the sensor's state, and launches each run key once."""
+    (project.folder / "home").mkdir()
+    project.instance = dg.DagsterInstance.local_temp(str(project.folder / "home"))  # a schedule needs one on disk
     state = SimpleNamespace(
         instigator_name="shop_deploy_sensor", is_running=True, instigator_data=SimpleNamespace(cursor=None)
     )
-    monkeypatch.setattr(project.instance, "all_instigator_state", lambda: [state])
+    monkeypatch.setattr(dg.DagsterInstance, "all_instigator_state", lambda instance: [state])
     keys = []
 
     def tick(ending=Status.SUCCESS):
