@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skippr_assets.contract.errors import SkipprError
+    from skippr_assets.orchestration.automation import on_rows_changed
     from skippr_assets.orchestration.component import SkipprAssetsComponent
     from skippr_assets.orchestration.definitions import build_definitions, with_contract
     from skippr_assets.orchestration.io_managers import (
@@ -23,10 +24,17 @@ __all__ = [
     "SkipprAssetsComponent",
     "SkipprError",
     "build_definitions",
+    "on_rows_changed",
     "with_contract",
 ]
 
-_HOMES = ("contract.errors", "orchestration.io_managers", "orchestration.definitions", "orchestration.component")
+_HOMES = (
+    "contract.errors",
+    "orchestration.automation",
+    "orchestration.io_managers",
+    "orchestration.definitions",
+    "orchestration.component",
+)
 
 
 def __getattr__(name: str) -> Any:

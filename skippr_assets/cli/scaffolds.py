@@ -114,7 +114,12 @@ def dbt_sources(config: Config) -> str:
     """dagster-dbt keys a source table as [source name, table name], and so does `build_definitions`."""
     if not config.tables:
         raise ConfigError("dbt-sources needs a config with tables.")
-    source = {"name": config.label, **_dbt_place(config.warehouse), "tables": [*map(_dbt_table, config.specs())]}
+    source = {
+        "name": config.label,
+        **{part: _plain(name) for part, name in _dbt_place(config.warehouse).items()},
+        "quoting": {"database": True, "schema": True, "identifier": True},
+        "tables": [*map(_dbt_table, config.specs())],
+    }
     document = yaml.safe_dump({"version": 2, "sources": [source]}, sort_keys=False, allow_unicode=True, width=110)
     return "# Written by `skippr-assets dbt-sources`. Run it again after changing the config.\n" + document
 
@@ -122,7 +127,7 @@ def dbt_sources(config: Config) -> str:
 def _dbt_place(warehouse: WarehouseSettings) -> dict[str, str]:
     match warehouse:
         case DuckDBSettings():
-            return {"database": Path(warehouse.path).name.split(".")[0], "schema": warehouse.schema_}
+            return {"database": Path(warehouse.path).name.lstrip(".").split(".")[0], "schema": warehouse.schema_}
         case MotherDuckSettings():
             return {"database": warehouse.database, "schema": warehouse.schema_}
         case BigQuerySettings():
@@ -139,7 +144,6 @@ def _dbt_table(spec: TableSpec) -> dict[str, Any]:
         "name": names.identifier(spec.name),
         **({} if names.identifier(spec.name) == spec.name else {"identifier": _plain(spec.name)}),
         "description": _plain(f"Current state: one row for each {key}. Deleted rows are gone, so it needs no dedup."),
-        "quoting": {"identifier": True},
         "columns": [{"name": _plain(name), "description": text} for name, text in described.items()],
     }
 

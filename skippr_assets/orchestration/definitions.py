@@ -46,11 +46,17 @@ def with_contract(*assets: dg.AssetsDefinition) -> list[dg.AssetsDefinition]:
     return found
 
 
+def code_location(path: str) -> dg.Definitions:
+    """A config on its own, where its executor can serve "Materialize all" too."""
+    config = load_config(path)
+    return dg.Definitions.merge(definitions_for(config, None, None, None), dg.Definitions(executor=_executor(config)))
+
+
 def definitions_for(
     config: Config, get_asset_spec: GetAssetSpec | None, executor: dg.ExecutorDefinition | None, pool: str | None
 ) -> dg.Definitions:
     label, landing = config.label, config.mode == "land"
-    resource_key = f"{label}_warehouse"
+    resource_key = f"warehouse_{label}"  # a label may start with a digit, and a resource key may not
     translate = get_asset_spec or (lambda spec, table: spec)
     tables = [
         TableAssets.beside(spec, translate(_table_asset(config, spec), spec.name), has_companion=landing)
