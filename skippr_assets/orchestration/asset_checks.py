@@ -19,8 +19,14 @@ STRICT = "skippr/fail_on_any_check"
 
 
 def table_checks(assets: TableAssets, resource_key: str, config: Config | None = None) -> dg.AssetChecksDefinition:
-    live = config is not None and config.source.kind == "postgres"
-    rules = {name: rule for name, rule in RULES.items() if live or name != "matches_source"}
+    # A check that can never run would keep a healthy table at "4 / 5 passed".
+    applies = {
+        "matches_source": config is not None and config.source.kind == "postgres",
+        "fresh": assets.companion and assets.spec.fresh_within,
+        "watermark_holds": assets.companion,
+        "no_outside_writes": assets.companion,
+    }
+    rules = {name: rule for name, rule in RULES.items() if applies.get(name, True)}
     specs = [
         dg.AssetCheckSpec(
             name, asset=assets.key_of(rule.on), description=_sentence(rule.promise), blocking=name == "contract_holds"
@@ -58,6 +64,9 @@ def destination_check_steps(config: Config, key: dg.AssetKey, resource_key: str)
             results = check_destination(warehouse, config.environment, config.mode == "observe")
             if any(key.name in steps for key in context.selected_asset_check_keys):
                 results += pipeline.probe(config, warehouse, results, context.run.run_id)
+        if not any(result.is_trouble for result in results):
+            # Nothing materializes the destination, and an asset with no event shows as missing.
+            context.op_execution_context.log_event(dg.AssetObservation(key))
         yield from _reported(context, results, strict=True)
 
     return checks
@@ -71,7 +80,7 @@ def _reported(
     selected = [result for result in results if result.check in keys]
     for result in selected:
         if result.status == "not_run":
-            context.log.info(f"{result.check}: {result.message}")
+            context.log.log("WARNING" if result.is_trouble else "INFO", f"{result.check}: {result.message}")
         else:
             yield _evaluation(keys[result.check], result)
     trouble = [result for result in selected if result.is_trouble]
@@ -83,6 +92,9 @@ def _reported(
 
 
 def _evaluation(key: dg.AssetCheckKey, result: Result) -> dg.AssetCheckResult:
+    """All of it is text or JSON, never Markdown, since keys and names are the user's."""
+    # The UI runs a text's lines together, so the SQL and the fix stand in their own rows only.
+    message = result.message.removesuffix(f"\n{result.fix}").removesuffix(f"\nSQL: {result.sql}")
     details = {
         "boundary": result.boundary,
         "keys": [dict(key) for key in result.keys],
@@ -94,7 +106,7 @@ def _evaluation(key: dg.AssetCheckKey, result: Result) -> dg.AssetCheckResult:
         check_name=key.name,
         passed=result.status == "passed",
         metadata={
-            "message": result.message,
+            "message": message,
             **{name: value for name, value in details.items() if value},
             **result.figures,
         },
