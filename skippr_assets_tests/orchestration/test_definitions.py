@@ -153,6 +153,30 @@ def test_the_component_loads_from_yaml_and_lands(project):
     assert materialized(result) == {"orders_now", "_skippr_order_tokens_orders_now", "_skippr_tombstones_orders_now"}
 
 
+def test_two_scaffolded_components_share_a_code_location_and_sync_as_they_stand():
+    with create_defs_folder_sandbox() as sandbox:
+        for name in ("dev", "prod"):
+            folder = sandbox.scaffold_component(SkipprAssetsComponent, defs_path=name)
+        (folder / "changes/first.csv").write_text("id\n1\n")
+        with sandbox.build_all_defs() as defs:
+            dg.Definitions.validate_loadable(defs)
+            results = [defs.resolve_job_def(job).execute_in_process() for job in ("dev_sync", "prod_sync")]
+
+    tables = [result.get_asset_materialization_events()[0].materialization for result in results]
+    assert [(table.asset_key.to_user_string(), table.metadata["inserted"].value) for table in tables] == [
+        ("dev/orders", 0),
+        ("prod/orders", 1),
+    ]
+
+
+def test_a_healthy_table_passes_every_check_that_it_has(project):
+    result = project.run("shop_sync")
+    defined = {key for key in project.definitions().resolve_asset_graph().asset_check_keys if key.asset_key == ORDERS}
+
+    assert len(defined) == 4
+    assert defined <= {check.asset_check_key for check in result.get_asset_check_evaluations() if check.passed}
+
+
 def test_a_config_lands_in_bigquery_and_shows_what_it_billed(project, bigquery_environment):
     place = {
         "project": bigquery_environment.project,
