@@ -42,9 +42,14 @@ def declared(spec: TableSpec, column: str) -> pa.DataType | None:
 
 def converted(spec: TableSpec, changes: Changes, name: str, column: Column, target: pa.DataType) -> Column:
     """A column of these changes as `target`. What a delete holds outside its key cannot get in the way."""
-    if column.type != target and not names.spelling(name, spec.business_key):
-        column = blank(column, changes.deleted)
-    return exact(column, target)
+    try:
+        return exact(column, target)
+    except Inexact:
+        if names.spelling(name, spec.business_key) or not changes.deleted.any():
+            raise
+    if types.normal(column.type) in (types.TEXT, pa.binary()):
+        column = exact(column, types.normal(column.type))  # Arrow cannot take rows from its view types
+    return exact(blank(column, changes.deleted), target)
 
 
 def unfit(spec: TableSpec, changes: Changes, name: str, rows: list[int], cause: str, fix: str) -> Refused:

@@ -105,7 +105,7 @@ class _Reader:
         column = required(self.spec, self.rows, self.origin, name, "order_by")
         found = f'order_by column "{name}" is null'
         self._refuse_rows(mask(column.is_null(nan_is_null=True)), found, "Fix those records, or correct order_by.")
-        if types.is_number(column.type):
+        if types.is_number(types.normal(column.type)):
             return "integer", self._integers(name, column)
         zoned = types.normal(column.type) == types.TIMESTAMPTZ
         for target in (types.TIMESTAMPTZ,) if zoned else (types.TIMESTAMP, types.TIMESTAMPTZ):

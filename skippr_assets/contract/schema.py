@@ -65,36 +65,42 @@ class _Column:
         return self._as(column, self._target(old, column))
 
     def _target(self, old: pa.DataType, column: Column) -> pa.DataType:
-        new = column.type
-        if self._storable(new) == old:
+        new, is_key = column.type, self.name in self.spec.business_key
+        both = types.wider(old, new)
+        if old in (both, self._storable(new)):
             return old
-        if (both := types.wider(old, new)) is not None:
-            return old if both == old else self._storable(both)
+        if both is not None and is_key and not _unfit_rows(column, old):
+            return old  # an adopted table may have a constraint on its key, which forbids a needless change
+        if both is not None and self._storable(both) != types.TEXT:
+            return self._storable(both)
         if declared(self.spec, self.name) is not None and not self.spec.hides(self.name):
             return self._checked(old, self._storable(new))
-        if self.name not in self.spec.business_key:
-            column = blank(column, self.changes.deleted)
+
+        column = column if is_key else blank(column, self.changes.deleted)
         if types.wider(old, observed(column)) == old:
             return old
-        if (both := types.wider(self._observed(old), observed(column))) is not None:
-            return self._storable(both)
-        inferred = self.name in self.changes.inferred
+        stored = self._observed(old)
+        if stored != old and (typed := types.wider(stored, observed(column))) is not None:
+            return self._storable(typed)
+
+        inferred, rows = self.name in self.changes.inferred, _unfit_rows(column, old)
         spelt_out = inferred and new == types.TEXT and pa.types.is_temporal(old)
-        try:
-            exact(column, old)
-            if spelt_out or old == types.JSON or (types.is_number(old) and types.is_number(new)):
-                return old
-            rows = [int(mask(column.is_valid()).argmax())]
-        except Inexact as error:
-            rows = error.rows
-        if inferred and pa.types.is_integer(old) and pa.types.is_floating(new):
-            return self._checked(old, new)
+        if not rows and (spelt_out or old == types.JSON or (types.is_number(old) and types.is_number(new))):
+            return old
+        # Either two decimals that no one type holds, or whole numbers that turn out to have fractions.
+        if both is not None or (inferred and pa.types.is_integer(old) and pa.types.is_floating(new)):
+            return self._checked(old, self._storable(new))
         cause = f"is stored as {types.name(old)} and arrives as {types.name(new)}"
         fix = "Fix the source, or declare under `columns` a type that holds both, such as text."
-        raise unfit(self.spec, self.changes, self.name, rows, cause, fix)
+        raise unfit(self.spec, self.changes, self.name, rows or [int(mask(column.is_valid()).argmax())], cause, fix)
 
     def _checked(self, old: pa.DataType, new: pa.DataType) -> pa.DataType:
         """`new`, once every stored value is seen to survive the change. Text holds any value but raw bytes."""
+        if new == types.TEXT and self.name in self.spec.business_key and not pa.types.is_integer(old):
+            found = (
+                f'business key "{self.name}" is stored as {types.name(old)}, which has more than one spelling as text'
+            )
+            raise refusal(self.spec.name, found, "One key could become two, so `reset` the table to change its type.")
         if new == types.TEXT and old != pa.binary():
             return new
         with suppress(Inexact):
@@ -134,6 +140,14 @@ class _Column:
         except Inexact as error:
             cause = f"holds a {types.name(column.type)} value that the warehouse's {types.name(target)} cannot hold"
             raise unfit(self.spec, self.changes, self.name, error.rows, cause, "Declare it as text.") from None
+
+
+def _unfit_rows(column: Column, kind: pa.DataType) -> list[int]:
+    try:
+        exact(column, kind)
+    except Inexact as error:
+        return error.rows
+    return []
 
 
 def _stand_in(kind: pa.DataType) -> pa.DataType:

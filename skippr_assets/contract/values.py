@@ -155,18 +155,28 @@ def _to_json(column: Column) -> Column:
         for document in pc.unique(text.drop_null()).to_pylist():
             json.loads(document)
     else:
-        text = _each(column, lambda value: json.dumps(value, default=_json_text, ensure_ascii=False), types.TEXT)
+        text = _each(column, json_text, types.TEXT)
     return pa.ExtensionArray.from_storage(types.JSON, text)
 
 
-def _json_text(value: object) -> str:
+def json_text(value: object) -> str:
+    return json.dumps(value, default=_for_json, ensure_ascii=False)
+
+
+def _for_json(value: object) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _to_interval(column: Column) -> Column:
     micros = column.cast(pa.duration("us")).cast(pa.int64())
-    day = 86_400_000_000
-    return _each(micros, lambda value: (0, value // day, value % day * 1000), types.INTERVAL)
+
+    def interval(value: int) -> tuple[int, int, int]:
+        (days, rest), sign = divmod(abs(value), 86_400_000_000), -1 if value < 0 else 1
+        return 0, sign * days, sign * rest * 1000
+
+    return _each(micros, interval, types.INTERVAL)
 
 
 def _each(column: Column, change: Callable[[Any], object], kind: pa.DataType) -> Column:

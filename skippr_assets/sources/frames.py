@@ -2,20 +2,31 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from skippr_assets.contract import types
 from skippr_assets.contract.changes import Changes, origin
+from skippr_assets.contract.columns import declared
 from skippr_assets.contract.errors import listing, refusal
 from skippr_assets.contract.flat import flat_changes
 from skippr_assets.contract.names import spelling
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.contract.values import Column
+from skippr_assets.contract.values import Column, json_text
 
 _BYTES_A_BATCH = 128 * 2**20
 _PLACE = "the asset's output"
+_KINDS: dict[str, type | tuple[type, ...]] = {
+    "bool": (bool, np.bool_),
+    "number": (int, float, Decimal, np.number),
+    "text": str,
+    "datetime": datetime,
+    "nested": (list, tuple, np.ndarray),
+}
 
 
 def frame_changes(spec: TableSpec, data: object) -> Iterator[Changes]:
@@ -74,19 +85,31 @@ def _column(spec: TableSpec, name: str, series: "pd.Series[Any]") -> Column:
     if spelling(name, spec.exclude) or (series.dtype.kind in "fO" and series.isna().all()):
         return pa.nulls(len(series))
     try:
-        column = pa.array(series, from_pandas=True)
-        if series.dtype != object or not _drops_part_of_a_time(series, column.type):
-            return column
-    except (pa.ArrowException, OverflowError):
-        pass
-    kinds = listing(sorted({type(value).__name__ for value in series.dropna()}))
-    found = f'column "{name}" of {_PLACE} holds {kinds} values that no single type holds exactly'
-    raise refusal(spec.name, found, "Convert the column to one type, such as str.")
+        return _objects(series, declared(spec, name)) if series.dtype == object else pa.array(series, from_pandas=True)
+    except (pa.ArrowException, ArithmeticError, TypeError, ValueError):
+        kinds = listing(sorted({type(value).__name__ for value in series.dropna()}))
+        found = f'column "{name}" of {_PLACE} holds {kinds} values that no single type holds exactly'
+        raise refusal(spec.name, found, "Convert the column to one type, or declare it as text or json.") from None
 
 
-def _drops_part_of_a_time(series: "pd.Series[Any]", kind: pa.DataType) -> bool:
-    """Arrow takes the type of Python times from the first, and then drops the others' time of day or zone."""
-    if not pa.types.is_temporal(kind):
-        return False
-    forms = {(isinstance(value, datetime), getattr(value, "tzinfo", None) is not None) for value in series.dropna()}
-    return len(forms) > 1 or (False, True) in forms
+def _objects(series: "pd.Series[Any]", wanted: pa.DataType | None) -> Column:
+    """Python objects. Arrow takes their type from the first, and would bend the others to it in silence."""
+    present = series.dropna()
+    classes = set(map(type, present))
+    kinds = {next((kind for kind, known in _KINDS.items() if issubclass(cls, known)), cls.__name__) for cls in classes}
+    if wanted in (types.TEXT, types.JSON) and (len(kinds) > 1 or kinds & {"nested", "dict"}):
+        spell = json_text if wanted == types.JSON else _as_text
+        return pa.array(series.map(spell, na_action="ignore"), types.TEXT, from_pandas=True)
+    if len(kinds) > 1 or (kinds & {"datetime", "time"} and len({value.tzinfo is None for value in present}) > 1):
+        raise TypeError("the values are of several kinds")
+    if kinds == {"time"} and present.iloc[0].tzinfo:
+        raise TypeError("Arrow has no time of day with a zone")
+    if pd.Timestamp in classes and any(getattr(value, "nanosecond", 0) for value in present):
+        return pa.array(pd.to_datetime(series, utc=present.iloc[0].tzinfo is not None), from_pandas=True)
+    if classes == {int} and max(map(abs, present)) >= 2**63:
+        return pa.array([None if pd.isna(value) else Decimal(value) for value in series])
+    return pa.array(series, from_pandas=True)
+
+
+def _as_text(value: object) -> str:
+    return json_text(value) if isinstance(value, dict | list | bytes) else str(value)

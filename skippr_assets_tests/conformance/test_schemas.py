@@ -154,3 +154,18 @@ def test_names_that_would_collide_are_refused(orders):
         orders.land({"id": [1], "Total": [1], "total": [2]})
     with pytest.raises(Refused, match="reserved"):
         orders.land({"id": [1], "_skippr_deleted": [True]})
+
+
+def test_a_key_never_turns_into_text_that_could_spell_it_twice(orders, warehouse):
+    orders.land({"id": [datetime(2026, 1, 1)]})
+
+    with pytest.raises(Refused, match="more than one spelling"):
+        Table(warehouse, "orders", columns={"id": "text"}).land({"id": ["2026-01-01T00:00:00"]})
+
+
+def test_the_widest_decimal_takes_a_larger_scale_if_its_values_fit(orders):
+    for key, scale in [(1, 1), (1, 2), (2, 2)]:
+        number = pa.array([Decimal(key) + Decimal(10) ** -scale, Decimal(5)], pa.decimal128(38, scale))
+        orders.land({"id": number})
+
+    assert [row["id"] for row in orders.rows()] == [Decimal("1.01"), Decimal("1.1"), Decimal("2.01"), 5]
