@@ -97,7 +97,7 @@ def _diagnosis(error: psycopg.Error, text: str) -> tuple[Boundary, str]:
 
 @dataclass(frozen=True)
 class Chunk:
-    data: bytes
+    data: bytearray
     sizes: list[int]
     """Of each row in `data`."""
     is_last: bool
@@ -110,19 +110,19 @@ def copy_out(connection: Connection, statement: sql.Composed) -> Generator[Chunk
     """
     link = connection.pgconn
     result = link.exec_(statement.as_bytes(connection))
-    rows: list[Any] = []
+    data, sizes = bytearray(), []
     if result.status == pq.ExecStatus.COPY_OUT:
         with selectors.DefaultSelector() as selector:
             selector.register(link.socket, selectors.EVENT_READ)
-            total, read = 0, link.get_copy_data
+            read = link.get_copy_data
             while True:
                 size, row = read(1)
                 if size > 0:
-                    rows.append(bytes(row))
-                    total += size
-                    if total >= CHUNK_BYTES:
-                        yield Chunk(b"".join(rows), [*map(len, rows)], is_last=False)
-                        rows, total = [], 0
+                    data += row
+                    sizes.append(size)
+                    if len(data) >= CHUNK_BYTES:
+                        yield Chunk(data, sizes, is_last=False)
+                        data, sizes = bytearray(), []
                 elif size == 0:
                     selector.select()
                     link.consume_input()
@@ -132,10 +132,10 @@ def copy_out(connection: Connection, statement: sql.Composed) -> Generator[Chunk
         link.get_result()
     if result.status != pq.ExecStatus.COMMAND_OK:
         raise errors.error_from_result(result)
-    yield Chunk(b"".join(rows), [*map(len, rows)], is_last=True)
+    yield Chunk(data, sizes, is_last=True)
 
 
-def ahead(items: Generator[T, None, None]) -> Iterator[T]:
+def ahead(items: Generator[T, None, None]) -> Generator[T, None, None]:
     """Read the next item while the caller writes this one."""
     try:
         with ThreadPoolExecutor(1) as reader:

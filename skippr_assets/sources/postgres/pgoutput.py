@@ -51,7 +51,7 @@ class _Cells:
 
 
 class Messages:
-    def __init__(self, data: bytes, starts: Rows, before: Decoder) -> None:
+    def __init__(self, data: bytearray, starts: Rows, before: Decoder) -> None:
         self.data, self.starts = data + bytes(8), starts  # so that a number can be read at any message's end
         self.bytes = np.frombuffer(self.data, np.uint8)
         self.kinds = self.bytes[starts]

@@ -1,6 +1,7 @@
 """A whole table, by COPY."""
 
 from collections.abc import Generator
+from contextlib import closing
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from pyarrow import csv
 from skippr_assets.contract import types
 from skippr_assets.contract.changes import Changes, origin
 from skippr_assets.sources.postgres.catalog import Table
-from skippr_assets.sources.postgres.connection import connect, copy_out
+from skippr_assets.sources.postgres.connection import ahead, connect, copy_out
 from skippr_assets.sources.postgres.position import SCHEME
 from skippr_assets.sources.postgres.settings import PostgresSettings
 
@@ -24,14 +25,15 @@ def read_table(settings: PostgresSettings, table: Table, snapshot: str | None = 
         if snapshot:
             connection.execute(sql.SQL("SET TRANSACTION SNAPSHOT {}").format(snapshot))
         first = 1
-        for chunk in copy_out(connection, statement):
-            rows = _text_columns(chunk.data, list(table.columns))
-            place = origin(f"the snapshot of {table.spelt}", numbers=first)
-            yield table.typed(Changes(rows, np.zeros(rows.num_rows, np.bool_), None, SCHEME, place))
-            first += rows.num_rows
+        with closing(ahead(copy_out(connection, statement))) as chunks:  # the server sends while a chunk is parsed
+            for chunk in chunks:
+                rows = _text_columns(chunk.data, list(table.columns))
+                place = origin(f"the snapshot of {table.spelt}", numbers=first)
+                yield table.typed(Changes(rows, np.zeros(rows.num_rows, np.bool_), None, SCHEME, place))
+                first += rows.num_rows
 
 
-def _text_columns(data: bytes, columns: list[str]) -> pa.Table:
+def _text_columns(data: bytearray, columns: list[str]) -> pa.Table:
     """COPY writes null as nothing and empty text as two quotes. A first line of ours shields a leading U+FEFF."""
     return csv.read_csv(
         pa.py_buffer(b"-\n" + data),
