@@ -25,7 +25,7 @@ _BEFORE = "BI_"
 
 
 def messages(lines: Column, where: Numbers) -> Tables:
-    found = json_cells.extract(lines, ["data", *(f'metadata."{name}"' for name in _METADATA)], where)
+    found = json_cells.extract(lines, ["data", *(f"metadata.{name}" for name in _METADATA)], where)
     fields = dict(zip(["data", *_METADATA], found.values(), strict=True))
     kinds = fields["operation"] = pc.utf8_lower(fields["operation"])
     changes = among(kinds, "load", "insert", "update", "delete", "truncate-table")

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -37,10 +39,14 @@ class Objects:
 
 
 def extract(documents: Column, paths: Sequence[str], where: Numbers) -> dict[str, Column]:
-    """The values at these paths: strings without their quotes, anything else as JSON."""
-    listed = f"json_extract_string(j, {[f'$.{path}' for path in paths]}) AS found"
+    """The values at these dotted paths: strings without their quotes, anything else as JSON."""
+    shape: dict[str, Any] = {}
+    for path in paths:
+        *parents, name = path.split(".")
+        reduce(lambda level, parent: level.setdefault(parent, {}), parents, shape)[name] = "VARCHAR"
+    picked = ", ".join("found" + "".join(f"['{name}']" for name in path.split(".")) for path in paths)
     try:
-        found = _project(documents, listed, ", ".join(f"found[{place + 1}]" for place in range(len(paths))))
+        found = _project(documents, f"json_transform(j, '{json.dumps(shape)}') AS found", picked)
     except ValueError:
         refuse_invalid(documents, where)
         raise
@@ -119,6 +125,7 @@ def keeping_digits(lines: Column) -> Column:
     """The same JSON, with each fraction that a double would round written so that the parser leaves it alone."""
     offsets, data = _buffers(lines)
     points = np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(".")) + offsets[0]
+    points = points[_digits_at(data, points, (8, 1, 4)) | _digits_at(data, points, (-8, -1, -4))]  # 16 need 8 on a side
     starts, ends = _past_digits(data, points, -1) + 1, _past_digits(data, points, 1)
     long = (ends - starts > 16) & (starts < points) & (ends > points + 1)
     long[long] &= starts[long] >= np.concatenate([[0], ends[long][:-1]])
@@ -149,11 +156,18 @@ def _kept(match: re.Match[str]) -> str:
     return f"{Decimal(match[1]):f}{_KEEP}"
 
 
+def _digits_at(data: npt.NDArray[np.uint8], points: Rows, distances: Sequence[int]) -> Mask:
+    found: Mask = np.logical_and.reduce(
+        [data.take(points + far, mode="clip") - np.uint8(ord("0")) < 10 for far in distances]
+    )
+    return found
+
+
 def _past_digits(data: npt.NDArray[np.uint8], points: Rows, step: int) -> Rows:
     """From each point, the place of the first byte in that direction that is no digit, or the 40th that is."""
     places, moving = points + step, np.arange(len(points))
     for _ in range(40):
-        moving = moving[data.take(places[moving], mode="clip") - np.uint8(ord("0")) < 10]
+        moving = moving[_digits_at(data, places[moving], [0])]
         if not len(moving):
             break
         places[moving] += step
