@@ -68,3 +68,17 @@ def test_warehouse_addresses():
     assert warehouse_from_address("md:analytics", "raw").open().address == "md:analytics, schema raw"
     with pytest.raises(ConfigError, match="--warehouse takes"):
         warehouse_from_address("postgres://db")
+
+
+@pytest.mark.parametrize(
+    ("text", "slot"),
+    [
+        ("source: {kind: postgres, database: a}", "skippr_assets"),
+        ("source: {kind: postgres, database: a}\nenvironment: Dev\nname: shop", "skippr_assets_dev_shop"),
+        ("source: {kind: postgres, database: a, slot: mine}\nenvironment: dev", "mine"),
+    ],
+)
+def test_environments_do_not_share_a_slot_by_default(tmp_path, text, slot):
+    (tmp_path / "c.yaml").write_text(text)
+
+    assert load_config(tmp_path / "c.yaml").open_live_source().settings.slot == slot

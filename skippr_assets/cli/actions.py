@@ -11,7 +11,7 @@ from skippr_assets.cli.ui import open_ui
 from skippr_assets.config.file import DEFAULT_PATH, load_config
 from skippr_assets.config.model import Config
 from skippr_assets.config.warehouses import DuckDBSettings, warehouse_from_address
-from skippr_assets.contract.errors import ConfigError, listing
+from skippr_assets.contract.errors import ConfigError, counted, listing
 from skippr_assets.contract.table import TableOptions, TableSpec, reading_settings
 from skippr_assets.sync import sync
 from skippr_assets.verification.destination_checks import check_destination
@@ -106,7 +106,7 @@ class Actions:
         with self.warehouse as warehouse:
             pipeline.require_landing(self.config, warehouse)
             state = upkeep.adopt(warehouse, table, key or self.config.tables.get(table, TableOptions()).business_key)
-        text = f"{table}: adopted with {state.expected_rows:,} rows and the key {listing(state.business_key)}."
+        text = f"{table}: adopted with {counted(state.expected_rows, 'row')} and the key {listing(state.business_key)}."
         self.printer.done(text, table=table, rows=state.expected_rows, business_key=state.business_key)
 
     def drop_slot(self) -> None:

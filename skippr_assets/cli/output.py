@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from skippr_assets.contract.errors import SkipprError
+from skippr_assets.contract.errors import SkipprError, counted
 
 if TYPE_CHECKING:
     from skippr_assets.sources.source import Progress
@@ -50,7 +50,7 @@ class Printer:
                 counts = ", ".join(f"{count:,} {what}" for what, count in receipt.counts.items())
                 note = f" ({receipt.note})" if receipt.note else ""
                 lines.append(
-                    f"{name}: {counts if receipt.batches else 'nothing new'}; {state.expected_rows:,} rows{note}"
+                    f"{name}: {counts if receipt.batches else 'nothing new'}; {counted(state.expected_rows, 'row')}{note}"
                 )
         if outcome.figures:
             lines.append("source: " + ", ".join(f"{name} {value:,}" for name, value in outcome.figures.items()))

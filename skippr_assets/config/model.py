@@ -96,4 +96,8 @@ class Config(Settings):
             raise ConfigError("A Postgres source needs the extra `postgres`: install skippr-assets[postgres].")
         from skippr_assets.sources.postgres.source import PostgresSource
 
-        return PostgresSource(self.source, self.specs(), resnapshot)
+        settings = self.source
+        if "slot" not in settings.model_fields_set:  # so that dev does not use up the log that prod has yet to read
+            slot = identifier("_".join(filter(None, [settings.slot, self.environment, self.name]))).lower()
+            settings = settings.model_copy(update={"slot": slot[-50:]})
+        return PostgresSource(settings, self.specs(), resnapshot)

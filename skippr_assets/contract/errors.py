@@ -67,6 +67,10 @@ def listing(items: Sequence[object], most: int = 5) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the nearest known word; or nothing."""
     nearest = difflib.get_close_matches(word, list(known), n=1)
