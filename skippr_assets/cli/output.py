@@ -49,9 +49,8 @@ class Printer:
             if state and (receipt.batches or not error):
                 counts = ", ".join(f"{count:,} {what}" for what, count in receipt.counts.items())
                 note = f" ({receipt.note})" if receipt.note else ""
-                lines.append(
-                    f"{name}: {counts if receipt.batches else 'nothing new'}; {counted(state.expected_rows, 'row')}{note}"
-                )
+                rows = counted(state.expected_rows, "row")
+                lines.append(f"{name}: {counts if receipt.batches else 'nothing new'}; {rows}{note}")
         if outcome.figures:
             lines.append("source: " + ", ".join(f"{name} {value:,}" for name, value in outcome.figures.items()))
         if lines or self.as_json:
