@@ -125,6 +125,7 @@ class Actions:
         config = self.config
         if self.path is None:
             with self.warehouse as warehouse:
+                list(warehouse.verify(create=False))
                 tables = {name: TableOptions() for name in discover(warehouse)}
             config = config.model_copy(update={"mode": "observe", "tables": tables})
         open_ui(self.path, config, host, port)

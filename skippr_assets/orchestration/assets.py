@@ -76,7 +76,7 @@ def observed_asset(assets: TableAssets, resource_key: str) -> dg.AssetsDefinitio
     def observe(context: dg.AssetExecutionContext) -> Iterator[Any]:
         results = []
         with metadata.as_failure(), open_warehouse(context, resource_key) as warehouse:
-            for key in context.selected_asset_keys:
+            for key in filter(context.selected_asset_keys.__contains__, tables):  # Dagster wants the table first
                 # A table that is missing is for the checks to report, and they run only if this step does not fail.
                 columns = warehouse.describe(tables[key]).columns
                 results.append(

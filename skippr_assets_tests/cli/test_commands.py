@@ -86,6 +86,7 @@ def test_check_does_not_pass_or_create_a_warehouse_that_is_not_there(cli):
     report = cli("check --warehouse typo.duckdb --table orders --json", status=1).data
 
     assert [r["check"] for r in report["results"] if r["status"] == "failed"] == ["location", "contract_holds"]
+    assert "does not exist" in cli("ui --warehouse typo.duckdb", status=1).stderr
     assert not Path("typo.duckdb").exists()
 
 
