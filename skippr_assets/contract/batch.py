@@ -239,7 +239,10 @@ def _inherit(
         giver = giver[live]
         orphans = (giver < 0) & changes.unsent.get(name, nothing)[line.source[live]]
         if orphans.any():
-            fix = "Land the changes that came before it, or a snapshot of the table, first."
+            fix = (
+                "Land the changes before it first. If its row was deleted by an earlier batch, as half of a key "
+                "change, `reset` the table and land them together."
+            )
             cause = "was left out as unchanged, but no earlier row has its value"
             raise unfit(spec, changes, name, line.source[live[orphans]].tolist(), cause, fix)
         values = pa.chunked_array([*changes.rows[name].chunks, *rows[name].chunks], changes.rows[name].type)

@@ -81,8 +81,9 @@ def keep_columns(kind: str, widened: str, staging: str, table: str, key: Sequenc
 
 
 def remove(place: str, staging: str, key: Sequence[str], where: str) -> str:
-    keys = ", ".join(key)
-    return f"DELETE FROM {place} WHERE ({keys}) IN (SELECT {keys} FROM {staging} AS staged WHERE {where})"
+    """IN is faster than USING, but casts nothing by itself, and an adopted table's key may be a UUID or an ENUM."""
+    typed = ", ".join(f"cast_to_type({name}, (SELECT {name} FROM {place} LIMIT 0))" for name in key)
+    return f"DELETE FROM {place} WHERE ({', '.join(key)}) IN (SELECT {typed} FROM {staging} AS staged WHERE {where})"
 
 
 def add(place: str, staging: str, columns: Sequence[str], where: str) -> str:

@@ -246,7 +246,9 @@ class DuckDBWarehouse(Warehouse):
     def _registered(self, data: pa.Table) -> Iterator[str]:
         name = names.scratch("_skippr_arrow_")
         connection = self._connected()
-        connection.register(name, pa.Table.from_batches(data.to_batches(_ROWS_A_CHUNK), data.schema))
+        # Each chunk becomes a row group, and a checkpoint rewrites those that are under three quarters full.
+        chunks = [data.slice(at, _ROWS_A_CHUNK).combine_chunks() for at in range(0, len(data), _ROWS_A_CHUNK)]
+        connection.register(name, pa.concat_tables(chunks or [data]))
         yield name
         connection.unregister(name)  # after a failure, the rollback removes it
 
