@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,14 +21,16 @@ def as_output(changes: pa.Table) -> pa.Table:
 
 
 @contextmanager
-def io_manager(folder: Path) -> Iterator[Callable[[object], None]]:
+def io_manager(folder: Path, instance: Any = None) -> Iterator[Callable[[object], None]]:
     """How a step hands over its output. Each call opens the file, commits and closes it."""
     import dagster as dg  # here, so that it does not count in the memory of the other contenders
 
     from skippr_assets import DuckDBCurrentStateIOManager
 
     manager = DuckDBCurrentStateIOManager(database=str(folder / DATABASE), connection_config=SETTINGS)
-    with dg.build_output_context(asset_key="orders", definition_metadata={"business_key": ["id"]}) as context:
+    with dg.build_output_context(
+        asset_key="orders", definition_metadata={"business_key": ["id"]}, instance=instance
+    ) as context:
         yield partial(manager.handle_output, context)
 
 

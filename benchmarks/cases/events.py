@@ -36,6 +36,7 @@ def _one_file(bench: Bench) -> dict[str, Figures]:
     files = bench.prepared("one-file", partial(_write, count, 1))
     contenders = {
         "DuckDB's bare parse": partial(_parse, files),
+        "the parse, appended": partial(_append, files),
         "dlt, parsed by DuckDB": partial(_dlt, files),
         OURS: partial(_ours, files),
     }
@@ -58,6 +59,12 @@ def _parse(files: Path, trial: Trial) -> None:
     """Every field is typed, and nothing is kept."""
     with trial.timed(), connect() as connection:
         connection.execute(f"SELECT count(COLUMNS(*)) FROM read_json('{files}/*.jsonl')").fetchall()
+
+
+def _append(files: Path, trial: Trial) -> None:
+    """The least that landing can cost: each event's row is stored, and nothing is merged."""
+    with trial.timed(), connect(trial.folder) as connection:
+        connection.execute(f"CREATE TABLE orders AS SELECT after.*, source.lsn FROM read_json('{files}/*.jsonl')")
 
 
 def _dlt(files: Path, trial: Trial) -> Fingerprint:

@@ -32,10 +32,12 @@ def same_keys(bench: Bench) -> None:
 
 def _update(folder: Path, keys: int) -> list[tuple[float, float, float]]:
     samples = []
-    with connect() as connection:
+    import dagster as dg
+
+    with connect() as connection, dg.DagsterInstance.ephemeral() as instance:
         for number in range(BATCHES):
             batch = ours.as_output(connection.execute(workload.rows(keys, number * keys)).to_arrow_table())
-            with ours.io_manager(folder) as hand_over:
+            with ours.io_manager(folder, instance) as hand_over:
                 start = time.perf_counter()
                 hand_over(batch)
                 seconds = time.perf_counter() - start
