@@ -51,7 +51,9 @@ def table_checks(assets: TableAssets, resource_key: str, config: Config | None =
 
 
 def destination_check_steps(config: Config, key: dg.AssetKey, resource_key: str) -> dg.AssetChecksDefinition:
-    promises = {check: PROMISES[check] for check in destination_checks(config.warehouse.open().access_checks)}
+    applies = {"credentials": config.warehouse.kind != "duckdb", "environment_owner": config.environment}
+    offered = destination_checks(config.warehouse.open().access_checks)
+    promises = {check: PROMISES[check] for check in offered if applies.get(check, True)}
     steps = pipeline.probe_steps(config)
     specs = [dg.AssetCheckSpec(name, asset=key, description=_sentence(text)) for name, text in promises.items()]
     specs += [dg.AssetCheckSpec(name, asset=key, description=f"Mutation test: {text}.") for name, text in steps.items()]
@@ -64,9 +66,6 @@ def destination_check_steps(config: Config, key: dg.AssetKey, resource_key: str)
             results = check_destination(warehouse, config.environment, config.mode == "observe")
             if any(key.name in steps for key in context.selected_asset_check_keys):
                 results += pipeline.probe(config, warehouse, results, context.run.run_id)
-        if not any(result.is_trouble for result in results):
-            # Nothing materializes the destination, and an asset with no event shows as missing.
-            context.op_execution_context.log_event(dg.AssetObservation(key))
         yield from _reported(context, results, strict=True)
 
     return checks

@@ -169,12 +169,11 @@ def test_two_scaffolded_components_share_a_code_location_and_sync_as_they_stand(
     ]
 
 
-def test_a_healthy_table_passes_every_check_that_it_has(project):
-    result = project.run("shop_sync")
-    defined = {key for key in project.definitions().resolve_asset_graph().asset_check_keys if key.asset_key == ORDERS}
+def test_a_healthy_warehouse_passes_every_check_that_it_has(project):
+    results = [project.run(job) for job in ("shop_sync", "shop_mutation_test")]
+    passed = {c.asset_check_key for result in results for c in result.get_asset_check_evaluations() if c.passed}
 
-    assert len(defined) == 4
-    assert defined <= {check.asset_check_key for check in result.get_asset_check_evaluations() if check.passed}
+    assert passed == set(project.definitions().resolve_asset_graph().asset_check_keys)
 
 
 def test_a_config_lands_in_bigquery_and_shows_what_it_billed(project, bigquery_environment):
