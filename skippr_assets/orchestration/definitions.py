@@ -92,7 +92,8 @@ def definitions_for(
     )
     test_job = dg.define_asset_job(
         deploys.test_job_name(config),
-        dg.AssetSelection.checks(proof),
+        # Staging that a killed run left is worth an alert, but must not hold the gate.
+        dg.AssetSelection.checks(*(key for key in proof.check_keys if key.name != "no_staging_left")),
         description="The destination checks, then the mutation test on a canary table.",
         run_tags={"dagster/max_runtime": str(deploys.TEST_TIMEOUT)},
         executor_def=dg.in_process_executor,

@@ -38,6 +38,8 @@ def port():
 @pytest.fixture
 def server(tmp_path, port):
     shutil.copytree(SHOP, tmp_path / "shop", ignore=shutil.ignore_patterns("*.duckdb*", ".skippr-assets"))
+    with (tmp_path / "shop/skippr-assets.yaml").open("a") as config:
+        config.write("deploy_test: false\ncheck_schedule: null\n")  # so that every run is one that the test starts
     command = [sys.executable, "-m", "skippr_assets", "ui", "-c", "shop/skippr-assets.yaml", "--port", str(port)]
     environment = {name: value for name, value in os.environ.items() if name != "DAGSTER_HOME"}
     log = tmp_path / "ui.log"

@@ -190,3 +190,11 @@ def test_a_config_lands_in_bigquery_and_shows_what_it_billed(project, bigquery_e
     figures = result.get_asset_materialization_events()[0].materialization.metadata
     assert (result.success, failed_checks(result), figures["inserted"].value) == (True, set(), 2)
     assert isinstance(figures["bytes_billed"], dg.IntMetadataValue)
+
+
+def test_old_staging_fails_the_checks_but_not_the_deploys_test(project):
+    project.run("shop_sync")
+    project.sql("CREATE TABLE _skippr_staging_1000000000_0123abcd (n int)")
+
+    assert failed_checks(project.run("shop_checks")) == {("_skippr_destination", "no_staging_left")}
+    assert project.run("shop_mutation_test").success
