@@ -51,7 +51,7 @@ def test_it_opens_whole_passes_its_checks_and_remembers_its_files(folder):
 
 
 def test_changes_land_on_top_of_it_and_replays_do_not(folder):
-    """Where tokens are given, key 1 stands at 5 and key 2 was deleted at 5. Each gets a change at 4, and key 3 is new."""
+    """Where tokens are given, key 1 stands at 5 and key 2 was deleted at 5. Each gets a change at 4. Key 3 is new."""
     later = {
         "arrival/2.csv": "id,n,email\n1,6,a@example.com\n",
         "given/2.csv": "id,n,_skippr_order_token\n1,4,4\n2,4,4\n3,6,6\n",
