@@ -170,7 +170,7 @@ def test_two_scaffolded_components_share_a_code_location_and_sync_as_they_stand(
 
 
 def test_a_healthy_warehouse_passes_every_check_that_it_has(project):
-    results = [project.run(job) for job in ("shop_sync", "shop_mutation_test")]
+    results = [project.run(job) for job in ("shop_sync", "shop_mutation_test", "shop_checks")]
     passed = {c.asset_check_key for result in results for c in result.get_asset_check_evaluations() if c.passed}
 
     assert passed == set(project.definitions().resolve_asset_graph().asset_check_keys)
