@@ -84,7 +84,8 @@ def _through_source(config: Config, settings: PostgresSettings, canary: str, war
             raise error
 
     try:
-        with source.turn():  # the slot keeps no log for the canary, so no other sync may advance it meanwhile
+        # The slot keeps no log for the canary, so no other sync may advance it meanwhile.
+        with source.turn(warehouse.close):
             results = pipeline_test(warehouse, source, spec.name, settings.timeout, catch_up)
     finally:
         drop_canary(warehouse, spec.name)

@@ -42,14 +42,15 @@ def sync(
             outcome.errors[name] = error
 
     unread = list(specs)
-    while unread:  # a further round means that another sync has committed, so this ends
-        with closing(source.read(unread, ledger, progress)) as deliveries:
-            for delivery in deliveries:
-                land(delivery.spec.name, delivery.batches)
-        unread = [spec for spec in unread if isinstance(outcome.errors.get(spec.name), Overtaken)]
-        for spec in unread:
-            del outcome.errors[spec.name]
-    for name in writers:  # a table with nothing new is still created, and still fresh
-        land(name, [])
-    outcome.figures = source.acknowledge(ledger)
+    with source.turn(warehouse.close):
+        while unread:  # a further round means that another sync has committed, so this ends
+            with closing(source.read(unread, ledger, progress)) as deliveries:
+                for delivery in deliveries:
+                    land(delivery.spec.name, delivery.batches)
+            unread = [spec for spec in unread if isinstance(outcome.errors.get(spec.name), Overtaken)]
+            for spec in unread:
+                del outcome.errors[spec.name]
+        for name in writers:  # a table with nothing new is still created, and still fresh
+            land(name, [])
+        outcome.figures = source.acknowledge(ledger)
     return outcome

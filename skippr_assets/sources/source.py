@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -51,6 +51,13 @@ class Source(ABC):
         """Let the source forget what every one of its tables has committed. Returns figures such as its lag."""
         return {}
 
+    def turn(self, make_way: Callable[[], None] = lambda: None) -> AbstractContextManager[object]:
+        """While this is held, no other sync reads or acknowledges, where that matters. It can be entered again.
+
+        `make_way` is called before waiting. It must close the warehouse, whose file the turn's holder may need.
+        """
+        return nullcontext()
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -82,10 +89,6 @@ class LiveSource(Source):
     @abstractmethod
     def compare(self, spec: TableSpec, landed: Landed, ledger: Ledger | None) -> Comparison | None:
         """None while the whole table is about to be replaced. There is no ledger when another program lands it."""
-
-    @abstractmethod
-    def turn(self) -> AbstractContextManager[object]:
-        """While this is held, no other sync reads or acknowledges. It can be entered again."""
 
     @abstractmethod
     def write_canary(self, key: str, value: str | None) -> None:

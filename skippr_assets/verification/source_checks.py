@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 
 from skippr_assets.contract.errors import SkipprError
@@ -26,7 +26,8 @@ def matches_source(warehouse: Warehouse, source: LiveSource, spec: TableSpec, la
     check = "matches_source"
     columns = warehouse.describe(spec.name).columns
     landed = Landed(columns, lambda wanted: upkeep.read(warehouse, spec.name, wanted), warehouse.keeps_null_lists)
-    found = source.compare(spec, landed, upkeep.WarehouseLedger(warehouse) if layout.has_companion else None)
+    with source.turn(warehouse.close) if layout.has_companion else nullcontext():
+        found = source.compare(spec, landed, upkeep.WarehouseLedger(warehouse) if layout.has_companion else None)
     if found is None:
         return inapplicable(check, spec.name, "a snapshot or a truncate is pending, which the next sync lands")
     figures = {"source_rows": found.rows, "keys_in_flight": found.in_flight, "offending_keys": found.differing}

@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class _Events:
         return [f"__source_{name}"] if name == "ts_ms" else [f"__source_{name}", f"__{name}"]
 
     def source(self, name: str) -> Column:
-        return pc.coalesce(*(self[path] for path in self.paths(name)))
+        return reduce(pc.coalesce, (self[path] for path in self.paths(name)))
 
     def take(self, rows: Rows) -> "_Events":
         if len(rows) == len(self.payloads):

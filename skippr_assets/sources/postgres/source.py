@@ -3,7 +3,7 @@
 import logging
 import time
 import zlib
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -16,7 +16,7 @@ from skippr_assets.contract.errors import ConfigError, SkipprError, SourceError,
 from skippr_assets.contract.table import TableSpec
 from skippr_assets.sources.postgres.catalog import Catalog, Table, digest, fetch
 from skippr_assets.sources.postgres.compare import comparing
-from skippr_assets.sources.postgres.connection import Chunk, address, ahead, connect, copy_out
+from skippr_assets.sources.postgres.connection import Chunk, Connection, address, ahead, connect, copy_out
 from skippr_assets.sources.postgres.pgoutput import Decoder, Messages
 from skippr_assets.sources.postgres.position import SCHEME, Position, snapshot_epoch, token
 from skippr_assets.sources.postgres.replication import Export, Replication, spelt
@@ -39,14 +39,16 @@ class PostgresSource(LiveSource):
         self._held: Replication | None = None
 
     @contextmanager
-    def turn(self) -> Iterator[Replication]:
+    def turn(self, make_way: Callable[[], None] = lambda: None) -> Iterator[Replication]:
         if self._held is not None:
             yield self._held
             return
         with connect(self.settings) as connection:
-            with connection.transaction():
-                connection.execute(f"SET LOCAL lock_timeout = '{_TURN_TIMEOUT}'")
-                connection.execute("SELECT pg_advisory_lock(%s)", [self._lock])
+            if not self._try_turn(connection):
+                make_way()
+                with connection.transaction():
+                    connection.execute(f"SET LOCAL lock_timeout = '{_TURN_TIMEOUT}'")
+                    connection.execute("SELECT pg_advisory_lock(%s)", [self._lock])
             self._held = Replication(self.settings, connection)
             try:
                 yield self._held
@@ -98,7 +100,7 @@ class PostgresSource(LiveSource):
 
     def has_pending(self) -> bool:
         with connect(self.settings) as connection:
-            if not fetch(connection, "SELECT pg_try_advisory_lock(%(key)s) AS free", key=self._lock)[0].free:
+            if not self._try_turn(connection):
                 return False  # a sync is at work
             server = Replication(self.settings, connection)
             if not server.is_usable() or server.slot().lag > _IDLE_LOG_BYTES:
@@ -145,6 +147,9 @@ class PostgresSource(LiveSource):
             removed = {f"slot {self.settings.slot}": server.drop_slot()}
             removed[f"publication {server.publication_name}"] = server.drop_publication()
         return [name for name, existed in removed.items() if existed]
+
+    def _try_turn(self, connection: Connection) -> bool:
+        return bool(fetch(connection, "SELECT pg_try_advisory_lock(%(key)s) AS free", key=self._lock)[0].free)
 
     def _inspect(self, server: Replication, specs: Sequence[TableSpec]) -> tuple[list[Table], dict[str, SkipprError]]:
         """Every problem at once, before anything changes. Once the slot exists, a table's own stop it alone."""
