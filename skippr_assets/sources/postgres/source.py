@@ -1,6 +1,7 @@
 """A live Postgres as a source: a snapshot of each table, then the log from exactly that point."""
 
 import logging
+import random
 import time
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -25,6 +26,7 @@ from skippr_assets.sources.postgres.snapshot import read_table
 from skippr_assets.sources.source import Comparison, Delivery, Landed, Ledger, LiveSource, Progress
 
 _TURN_TIMEOUT = "1h"
+_ALWAYS_ASKED = 4
 _IDLE_LOG_BYTES = 64 * 2**20
 """With this much log kept for tables that are idle, a sync is due all the same, to let the server free it."""
 
@@ -90,11 +92,8 @@ class PostgresSource(LiveSource):
             if server.server_problems() or not server.is_usable():
                 return {}
             confirmed = server.slot().confirmed
-            # A table that has no position in this log will take a snapshot, so it needs none of the log kept.
-            positions = (Position.of(ledger.state(spec.name)) for spec in self.tables)
-            needed = [at.lsn for at in positions if at and at.system == server.server.system and at.lsn >= confirmed]
-            if needed and confirmed < min(needed) <= server.flushed():
-                server.advance(min(needed))
+            if confirmed < (committed := self._committed(ledger, server.server.system, confirmed)) <= server.flushed():
+                server.advance(committed)
             slot = server.slot()
             return {"lag_bytes": slot.lag, "retained_log_bytes": slot.retained}
 
@@ -147,6 +146,21 @@ class PostgresSource(LiveSource):
             removed = {f"slot {self.settings.slot}": server.drop_slot()}
             removed[f"publication {server.publication_name}"] = server.drop_publication()
         return [name for name, existed in removed.items() if existed]
+
+    def _committed(self, ledger: Ledger, system: str, confirmed: int) -> int:
+        """How far the slot may advance.
+
+        Dagster syncs each table alone, and asking after all of them every time would cost the square of their number.
+        So once a random few show that some table is not even half as far as another, the slot stays for a later sync.
+        """
+        gains: list[int] = []
+        for asked, spec in enumerate(random.sample(self.tables, len(self.tables))):
+            if asked >= _ALWAYS_ASKED and gains and 2 * min(gains) <= max(gains):
+                return confirmed
+            # A table that has no position in this log will take a snapshot, so it needs none of the log kept.
+            if (at := Position.of(ledger.state(spec.name))) and at.system == system and at.lsn >= confirmed:
+                gains.append(at.lsn - confirmed)
+        return confirmed + min(gains, default=0)
 
     def _try_turn(self, connection: Connection) -> bool:
         return bool(fetch(connection, "SELECT pg_try_advisory_lock(%(key)s) AS free", key=self._lock)[0].free)

@@ -1,9 +1,12 @@
 """The slot: when it moves, and what happens when it is lost."""
 
+import random
+
 import pytest
 
 from examples.postgres.cluster import Cluster
 from skippr_assets.contract.errors import Refused, SourceError
+from skippr_assets.warehouses.upkeep import WarehouseLedger
 from skippr_assets_tests.sources.postgres.shop import Shop
 
 
@@ -19,6 +22,25 @@ def test_the_slot_waits_for_the_table_that_is_furthest_behind(shop):
     assert shop.sync("orders").receipts["orders"].ignored == 0
     shop.sync("lines")
     assert (shop.landed("lines"), shop.slot_position() > start) == ([(1,)], True)
+
+
+def test_many_tables_that_sync_one_by_one_do_not_each_ask_after_all(shop, monkeypatch):
+    names = [f"t{number}" for number in range(30)]
+    shop.sql(*(f"CREATE TABLE {name} (id int PRIMARY KEY)" for name in names))
+    shop.settings["tables"] = {name: {} for name in names}
+    shop.sync()
+    start = shop.slot_position()
+    shop.sql("INSERT INTO t29 SELECT generate_series(1, 10000)")
+    ((written,),) = shop.sql("SELECT pg_current_wal_flush_lsn() - '0/0'")
+    state, asked = WarehouseLedger.state, []
+    monkeypatch.setattr(WarehouseLedger, "state", lambda ledger, table: asked.append(table) or state(ledger, table))
+    random.seed(0)
+
+    for name in names:
+        assert shop.slot_position() == start
+        shop.sync(name)
+    assert shop.slot_position() >= written
+    assert len(asked) < len(names) ** 2 / 2
 
 
 def test_a_refused_table_holds_the_slot_and_stops_no_other(shop):
