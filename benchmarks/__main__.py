@@ -29,7 +29,7 @@ CASES = {
 @click.command()
 @click.argument("cases", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--scale", default=1.0, show_default=True, help="Multiplies every size. Try 0.01.")
-@click.option("--repeats", default=3, show_default=True, help="Runs of each contender. Short cases take more.")
+@click.option("--repeats", default=5, show_default=True, help="Runs of each contender. Short cases take more.")
 def main(cases: tuple[str, ...], scale: float, repeats: int) -> None:
     """Run CASES, or all of them. It fails if two final states differ, but not for a missed target."""
     packages = ", ".join(f"{name} {version(name)}" for name in ("duckdb", "pyarrow", "dagster", "dlt"))

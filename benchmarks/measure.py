@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
@@ -79,8 +79,7 @@ class Bench:
             return self.figures[title]
         print(f"\n{title}", flush=True)
         found = self.figures[title] = {}
-        for name, contender in contenders.items():
-            runs = apart(_repeat, contender, self.folder, repeats or self.repeats)
+        for name, runs in _in_turn(contenders, self.folder, repeats or self.repeats).items():
             states = {state for _, state in runs if state is not None}
             if states - {expected}:
                 raise SystemExit(f"{name} ended with {states}, and not with {expected}.")
@@ -100,7 +99,7 @@ def target(what: str, figure: float, at_most: float) -> None:
 
 def apart(function: Callable[..., T], *arguments: object) -> T:
     """Call it in a new process, so that its memory and caches are its own."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+    with _process() as process:
         return process.submit(function, *arguments).result()
 
 
@@ -109,10 +108,24 @@ def memory_mb(measure: str) -> float:
     return int(Path("/proc/self/status").read_text().partition(f"{measure}:")[2].split()[0]) * 1024 / 1e6
 
 
-def _repeat(contender: Contender, parent: Path, repeats: int) -> list[tuple[Trial, Fingerprint | None]]:
-    runs = []
-    for _ in range(repeats):
-        with TemporaryDirectory(dir=parent) as folder:
-            trial = Trial(Path(folder))
-            runs.append((trial, contender(trial)))
-    return runs
+def _in_turn(
+    contenders: Mapping[str, Contender], parent: Path, rounds: int
+) -> dict[str, list[tuple[Trial, Fingerprint | None]]]:
+    """Round by round, so that a slow spell of the machine falls on all. Each contender keeps its own process."""
+    with ExitStack() as stack:
+        processes = {name: stack.enter_context(_process()) for name in contenders}
+        runs = [
+            {name: processes[name].submit(_run, contender, parent).result() for name, contender in contenders.items()}
+            for _ in range(rounds)
+        ]
+    return {name: [one[name] for one in runs] for name in contenders}
+
+
+def _run(contender: Contender, parent: Path) -> tuple[Trial, Fingerprint | None]:
+    with TemporaryDirectory(dir=parent) as folder:
+        trial = Trial(Path(folder))
+        return trial, contender(trial)
+
+
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))

@@ -26,7 +26,7 @@ def one_file(bench: Bench) -> None:
 def many_files(bench: Bench) -> None:
     one, count = _one_file(bench)[OURS], 10 * bench.size(1_000_000)
     files = bench.prepared("many-files", partial(_write, count, 10))
-    many = bench.race(f"{count:,} events from 10 files", {OURS: partial(_ours, files)}, _expected(count), 1)[OURS]
+    many = bench.race(f"{count:,} events from 10 files", {OURS: partial(_ours, files)}, _expected(count), 3)[OURS]
     target("the ratio to one file", many.seconds / one.seconds, 12)
     target("peak memory in GB", many.peak_mb / 1000, 1.5)
 

@@ -31,9 +31,9 @@ def same_keys(bench: Bench) -> None:
 
 
 def _update(folder: Path, keys: int) -> list[tuple[float, float, float]]:
-    samples = []
     import dagster as dg
 
+    samples = []
     with connect() as connection, dg.DagsterInstance.ephemeral() as instance:
         for number in range(BATCHES):
             batch = ours.as_output(connection.execute(workload.rows(keys, number * keys)).to_arrow_table())
