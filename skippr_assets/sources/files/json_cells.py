@@ -125,7 +125,8 @@ def keeping_digits(lines: Column) -> Column:
     """The same JSON, with each fraction that a double would round written so that the parser leaves it alone."""
     offsets, data = _buffers(lines)
     points = np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(".")) + offsets[0]
-    points = points[_digits_at(data, points, (8, 1, 4)) | _digits_at(data, points, (-8, -1, -4))]  # 16 need 8 on a side
+    for far in (8, 7, 6, 5):  # a cheap sieve: 16 digits need 8 on one side of the point
+        points = points[_digits_at(data, points + far) | _digits_at(data, points - far)]
     starts, ends = _past_digits(data, points, -1) + 1, _past_digits(data, points, 1)
     long = (ends - starts > 16) & (starts < points) & (ends > points + 1)
     long[long] &= starts[long] >= np.concatenate([[0], ends[long][:-1]])
@@ -156,10 +157,8 @@ def _kept(match: re.Match[str]) -> str:
     return f"{Decimal(match[1]):f}{_KEEP}"
 
 
-def _digits_at(data: npt.NDArray[np.uint8], points: Rows, distances: Sequence[int]) -> Mask:
-    found: Mask = np.logical_and.reduce(
-        [data.take(points + far, mode="clip") - np.uint8(ord("0")) < 10 for far in distances]
-    )
+def _digits_at(data: npt.NDArray[np.uint8], places: Rows) -> Mask:
+    found: Mask = data.take(places, mode="clip") - np.uint8(ord("0")) < 10
     return found
 
 
@@ -167,7 +166,7 @@ def _past_digits(data: npt.NDArray[np.uint8], points: Rows, step: int) -> Rows:
     """From each point, the place of the first byte in that direction that is no digit, or the 40th that is."""
     places, moving = points + step, np.arange(len(points))
     for _ in range(40):
-        moving = moving[_digits_at(data, places[moving], [0])]
+        moving = moving[_digits_at(data, places[moving])]
         if not len(moving):
             break
         places[moving] += step

@@ -13,7 +13,7 @@ from skippr_assets.sources.files.faults import RECORD_BYTES, BadInput, Unfinishe
 from skippr_assets.sources.files.memory import Extent
 from skippr_assets.sources.files.records import Numbers
 
-BLOCK_BYTES = 16 * 2**20
+BLOCK_BYTES = 8 * 2**20
 BOM = b"\xef\xbb\xbf"
 
 

@@ -8,11 +8,15 @@ from typing import Any
 import duckdb
 import tenacity
 
+from skippr_assets.contract.batch import Batch
 from skippr_assets.contract.errors import WarehouseError
+from skippr_assets.contract.state import State
 from skippr_assets.warehouses.duckdb.warehouse import DuckDBWarehouse
 
 LOCK_TIMEOUT = timedelta(minutes=10)
 _LOCKED = ("Could not set lock on file", "being used by another process", "already open in")
+REOPEN_BYTES = 64 * 2**20
+"""DuckDB caches all that it writes, up to 80% of the machine's memory. Closing the file frees that."""
 
 
 def _is_locked(error: BaseException) -> bool:
@@ -33,6 +37,15 @@ class LocalDuckDB(DuckDBWarehouse):
         super().__init__(schema)
         self.path, self.lock_timeout, self.config = Path(path), lock_timeout, dict(config or {})
         self.address = f"{path}, schema {schema}"
+        self._written = 0
+
+    def commit(self, batch: Batch, previous: State, draft: State) -> State:
+        state = super().commit(batch, previous, draft)
+        self._written += batch.upserts.nbytes + batch.deletes.nbytes
+        if self._written > REOPEN_BYTES:
+            self._written = 0
+            self.close()
+        return state
 
     def verify(self, create: bool = True) -> Iterator[tuple[str, str | None]]:
         yield "credentials", None

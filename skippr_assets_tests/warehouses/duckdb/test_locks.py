@@ -36,6 +36,18 @@ def test_a_lock_that_stays_is_reported_with_its_holder(tmp_path):
         LocalDuckDB(tmp_path / "x.duckdb", lock_timeout=timedelta(seconds=0.2)).tables()
 
 
+def test_a_long_load_lets_go_of_the_file_between_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr("skippr_assets.warehouses.duckdb.local.REOPEN_BYTES", 1000)
+    with LocalDuckDB(tmp_path / "x.duckdb") as warehouse:
+        orders = Table(warehouse, "orders")
+        orders.apply(insert(id=1, note="x" * 1000))
+        with held_by_another_process(tmp_path / "x.duckdb") as holder:
+            holder.stdin.close()
+            assert holder.wait() == 0
+
+        assert orders.apply(insert(id=2, note="")).state.expected_rows == 2
+
+
 def test_eight_processes_land_in_one_file(tmp_path):
     def start(key):
         (tmp_path / f"{key}.csv").write_text(f"id\n{key}\n")
