@@ -54,7 +54,7 @@ def test_a_sync_with_nothing_new_opens_no_file(folder, monkeypatch):
         ("id,v\n1,a", "\n2,bc\n"),
         ('id,v\n1,a\n2,"b', 'c"\n'),
         ("v,id\na,1\nbc,", "2\n"),
-        (gzip.compress(b"id,v\n1,a\n"), gzip.compress(b"2,bc\n")),
+        (gzip.compress(b"id,v\n1,a\n", mtime=0), gzip.compress(b"2,bc\n", mtime=0)),
     ],
 )
 def test_a_growing_file_is_finished_without_landing_its_start_again(folder, start, rest):
