@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 export DAGSTER_DISABLE_TELEMETRY := 1
+# Where Python may not write bytecode itself, each process would compile Dagster again.
+export UV_COMPILE_BYTECODE := 1
 
 .PHONY: run ui run-postgres run-dbt test lint conformance crashes bench pins servers
 
