@@ -110,10 +110,11 @@ class Layout:
         kept = ~mask(empty) & ~mask(pc.equal(pc.utf8_trim(records, "\r\n\ufeff"), self.header))
         where = block.where[kept]
         table = self._parsed(records.filter(kept), where)
+        spaced = self.header.count(f"{self.separator} ") == self.header.count(self.separator) > 0
         columns, texts = {}, {}
         for name in self.columns:
             text = table[name].combine_chunks()
-            if self.header.count(f"{self.separator} ") == self.header.count(self.separator) > 0:
+            if spaced:
                 text = pc.replace_substring_regex(text, "^ ", "")
             if re.fullmatch(r"column_\d+", name) and text.null_count == len(text):
                 continue  # a separator at the end of each line
