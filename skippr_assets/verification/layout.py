@@ -35,8 +35,10 @@ OBSERVED = Layout(
 
 def business_key(spec: TableSpec, stored: Stored) -> tuple[str, ...]:
     """The spec's key, else the one that the companion or the tombstones record."""
-    if spec.business_key or stored.state:
-        return spec.business_key or (stored.state.business_key if stored.state else ())
+    if spec.business_key:
+        return spec.business_key
+    if stored.state:
+        return stored.state.business_key
     return key_columns(stored.tombstones.names if stored.tombstones else [])
 
 
