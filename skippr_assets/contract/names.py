@@ -25,6 +25,11 @@ def tombstones(table: str) -> str:
     return f"_skippr_tombstones_{table}"
 
 
+def objects(table: str) -> list[str]:
+    """The table, its tombstones and its companion, in the order to drop them, so that a drop can be repeated."""
+    return [table, tombstones(table), companion(table)]
+
+
 def spelling(name: str, known: Iterable[str]) -> str | None:
     """How `known` spells this name. Both engines match column names in any letter case, so we do too."""
     matches = [other for other in known if other.lower() == name.lower()]

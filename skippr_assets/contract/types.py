@@ -15,6 +15,7 @@ JSON = pa.json_()
 TIMESTAMP = pa.timestamp("us")
 TIMESTAMPTZ = pa.timestamp("us", "UTC")
 INTERVAL = pa.month_day_nano_interval()
+MICROSECONDS_A_DAY = 86_400_000_000
 
 # The first name of a type is the one that messages use.
 _NAMED = {
@@ -64,6 +65,11 @@ def decimal(precision: int, scale: int) -> pa.DataType:
     return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
 
 
+def numeric(precision: int, scale: int) -> pa.DataType:
+    """`decimal` for a source's type, whose scale may be negative or exceed its precision."""
+    return decimal(max(precision - min(scale, 0), scale), max(scale, 0))
+
+
 def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
@@ -95,8 +101,7 @@ def _normal_leaf(kind: pa.DataType) -> pa.DataType:
     if is_.is_timestamp(kind):
         return TIMESTAMPTZ if kind.tz else TIMESTAMP
     if is_.is_decimal(kind):
-        scale = max(kind.scale, 0)
-        return decimal(max(kind.precision - kind.scale, 0) + scale, scale)
+        return numeric(kind.precision, kind.scale)
     if is_.is_time(kind):
         return pa.time64("us")
     if is_.is_duration(kind):

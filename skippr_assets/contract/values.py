@@ -1,7 +1,7 @@
 """Converting a column to another type exactly, or not at all."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -32,6 +32,10 @@ def exact(column: Column, target: pa.DataType) -> Column:
         return _convert(column, target)
     except _FAILURES:
         raise Inexact(failing_rows(column, lambda part: _convert(part, target))) from None
+
+
+def no_rows(columns: Iterable[pa.Field]) -> pa.Table:
+    return pa.table({column.name: pa.nulls(0, column.type) for column in columns})
 
 
 def failing_rows(column: Column, attempt: Callable[[Column], object], most: int = 3) -> list[int]:
@@ -173,7 +177,7 @@ def _to_interval(column: Column) -> Column:
     micros = column.cast(pa.duration("us")).cast(pa.int64())
 
     def interval(value: int) -> tuple[int, int, int]:
-        (days, rest), sign = divmod(abs(value), 86_400_000_000), -1 if value < 0 else 1
+        (days, rest), sign = divmod(abs(value), types.MICROSECONDS_A_DAY), -1 if value < 0 else 1
         return 0, sign * days, sign * rest * 1000
 
     return _each(micros, interval, types.INTERVAL)

@@ -57,7 +57,7 @@ class SkipprAssetsComponent(dg.Component, dg.Resolvable):
                 owners: ["team:data"]
     """
 
-    config: str | dict[str, Any] = "skippr-assets.yaml"
+    config: str | dict[str, Any] = str(DEFAULT_PATH)
     """The path of a config file, or the config itself. Paths are relative to this `defs.yaml`."""
     translation: Annotated[TranslationFn[str], TranslationFnResolver[str](lambda table: {"table": table})] | None = None
     """Changes to each table's asset. Templates can use `table` and `spec`."""

@@ -1,14 +1,15 @@
 """The interface that every source implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
 from skippr_assets.contract.changes import Changes
+from skippr_assets.contract.errors import SkipprError
 from skippr_assets.contract.state import State
 from skippr_assets.contract.table import TableSpec
 
@@ -34,6 +35,16 @@ class Delivery:
 
     spec: TableSpec
     batches: Iterable[Changes]
+
+    @classmethod
+    def failing(cls, spec: TableSpec, error: SkipprError) -> Self:
+        """A delivery that stops this table alone."""
+
+        def batches() -> Iterator[Changes]:
+            yield from ()
+            raise error
+
+        return cls(spec, batches())
 
 
 class Source(ABC):

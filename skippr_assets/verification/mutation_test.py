@@ -71,4 +71,4 @@ def _steps(warehouse: Warehouse, spec: TableSpec, run_id: str | None) -> Iterato
 
 def drop_canary(warehouse: Warehouse, canary: str) -> None:
     with suppress(SkipprError):  # a later test clears what cannot be dropped now
-        warehouse.drop([canary, names.tombstones(canary), names.companion(canary)])
+        warehouse.drop(names.objects(canary))

@@ -10,6 +10,7 @@ from skippr_assets.contract.batch import Batch
 from skippr_assets.contract.errors import ConfigError, Refused, WarehouseError, listing, suggestion
 from skippr_assets.contract.schema import Growth
 from skippr_assets.contract.state import State, new_id, now
+from skippr_assets.contract.values import no_rows
 from skippr_assets.warehouses.warehouse import Warehouse
 from skippr_assets.warehouses.writer import taking_turns
 
@@ -47,8 +48,8 @@ def read(warehouse: Warehouse, table: str, columns: Sequence[str] | None = None)
 
 
 def reset(warehouse: Warehouse, table: str) -> bool:
-    """Drop the three objects, and say whether there were any. The companion goes last, so this can be repeated."""
-    objects = [table, names.tombstones(table), names.companion(table)]
+    """Drop the three objects, and say whether there were any. Safe to repeat."""
+    objects = names.objects(table)
     try:
         stored = warehouse.describe(table)
     except Refused as error:
@@ -99,7 +100,7 @@ def adopt(warehouse: Warehouse, table: str, key: Sequence[str]) -> State:
     state = warehouse.describe(table).state
     assert state is not None
     rows = warehouse.query(f"SELECT COUNT(*) AS n FROM {target}").column(0)[0].as_py()
-    nothing = pa.table({name: pa.nulls(0, columns.field(name).type) for name in (*key, token)})
+    nothing = no_rows(map(columns.field, (*key, token)))
     batch = Batch(table, key, nothing, nothing, kept=(), received=0, guarded=False, ties_win=False, floor=None)
     counted = replace(state, expected_rows=rows, changed_sequence=state.sequence + 1)
     draft = replace(

@@ -15,7 +15,7 @@ from skippr_assets.contract.errors import Conflict, Overtaken, Refused, refusal
 from skippr_assets.contract.schema import StoredColumns, fit
 from skippr_assets.contract.state import State, new_id, now
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.contract.values import Column, blank
+from skippr_assets.contract.values import Column, blank, no_rows
 from skippr_assets.warehouses.warehouse import Stored, Unstorable, Warehouse
 
 COUNTS = ("inserted", "updated", "deleted", "ignored")
@@ -227,7 +227,7 @@ class Writer:
 
 
 def _nothing(schema: pa.Schema, keys: pa.Table, columns: Sequence[str]) -> tuple[pa.Table, pa.Table]:
-    empty = pa.table({column.name: pa.nulls(0, column.type) for column in schema})
+    empty = no_rows(schema)
     return empty.select([*keys.column_names, *columns, names.TOKEN]), empty.select([*keys.column_names, names.TOKEN])
 
 

@@ -44,7 +44,6 @@ _SPELT = {
     "IsoDate": pa.date32(),
     "IsoTime": pa.time64("us"),
 }
-_DAY = 86_400_000_000
 _INFINITE = 9_223_372_036_800_000_000
 
 
@@ -64,8 +63,7 @@ def decode(cells: Column, field: Field, where: Numbers) -> Column:
     if logical == "Decimal":
         options = field.get("parameters", {})
         scale, precision = int(options.get("scale", 0)), int(options.get("connect.decimal.precision", 38))
-        target = types.decimal(max(precision - min(scale, 0), scale), max(scale, 0))
-        return exact(_decimal_text(cells, scale), target)
+        return exact(_decimal_text(cells, scale), types.numeric(precision, scale))
     if kind == "bytes":
         return _bytes(text)
     if logical in _COUNTED and kind != "string":
@@ -118,7 +116,7 @@ def _counted(counts: Column, kind: pa.DataType) -> Column:
             raise ValueError("infinity is no timestamp")
         return counts.cast(kind)
     micros = counts.cast(kind).cast(pa.duration("us")).cast(pa.int64())
-    if mask(pc.or_(pc.less(micros, 0), pc.greater_equal(micros, _DAY))).any():
+    if mask(pc.or_(pc.less(micros, 0), pc.greater_equal(micros, types.MICROSECONDS_A_DAY))).any():
         raise ValueError("not a time of day")
     return micros.cast(pa.time64("us"))
 

@@ -54,7 +54,7 @@ class FileSource(Source):
                     batches = batcher.batches(files, lambda: meter.advance(step))
                     yield Delivery(intake.spec, _refusing(intake.spec, batches))
                 if intake.error:
-                    yield Delivery(intake.spec, _raising(intake.error))
+                    yield Delivery.failing(intake.spec, intake.error)
             meter.advance(meter.total)
 
     def acknowledge(self, ledger: Ledger) -> dict[str, int | float]:
@@ -187,8 +187,3 @@ def _refusing(spec: TableSpec, batches: Iterator[Changes]) -> Iterator[Changes]:
         yield from batches
     except BadInput as fault:
         raise refusal(spec.name, fault.found, fault.fix) from None
-
-
-def _raising(error: SkipprError) -> Iterator[Changes]:
-    yield from ()
-    raise error

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from psycopg import sql
@@ -84,6 +84,10 @@ class Table:
     def identifier(self) -> sql.Composable:
         """Without inheritance children, whose changes the log files under their own names."""
         return sql.SQL("{}" if self.is_partitioned else "ONLY {}").format(sql.Identifier(self.schema, self.name))
+
+    def published(self, entry: int) -> Self:
+        """With its publication entry in its shape, since a table that left and came back has a gap in its log."""
+        return replace(self, shape=digest(self.shape, entry))
 
     def typed(self, changes: Changes) -> Changes:
         """Changes whose columns are Postgres's text, in their types."""

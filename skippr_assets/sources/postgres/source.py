@@ -15,7 +15,7 @@ from psycopg import sql
 from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.errors import ConfigError, SkipprError, SourceError, listing
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.sources.postgres.catalog import Catalog, Table, digest, fetch
+from skippr_assets.sources.postgres.catalog import Catalog, Table, fetch
 from skippr_assets.sources.postgres.compare import comparing
 from skippr_assets.sources.postgres.connection import Chunk, Connection, address, ahead, connect, copy_out
 from skippr_assets.sources.postgres.pgoutput import Decoder, Messages
@@ -64,7 +64,7 @@ class PostgresSource(LiveSource):
             refused |= {} if self.resnapshot else self._gaps(server, positions)
             for spec in specs:
                 if spec.name in refused:
-                    yield Delivery(spec, _raising(refused[spec.name]))
+                    yield Delivery.failing(spec, refused[spec.name])
             tables = [table for table in tables if table.spec.name not in refused]
             if not tables:
                 return
@@ -73,7 +73,7 @@ class PostgresSource(LiveSource):
                 server.drop_slot()
             server.publish(tables)
             members = server.members()
-            tables = [replace(table, shape=digest(table.shape, members[table.oid].entry)) for table in tables]
+            tables = [table.published(members[table.oid].entry) for table in tables]
             stale = [table for table in tables if self.resnapshot or not _is_current(table, positions[table.spec.name])]
             if stale:
                 with server.export() as export:
@@ -117,9 +117,7 @@ class PostgresSource(LiveSource):
             for gap in self._gaps(server, {spec.name: position}).values():
                 raise gap
             member = server.members().get(table.oid)
-            if not (
-                member and position and _is_current(replace(table, shape=digest(table.shape, member.entry)), position)
-            ):
+            if not (member and position and _is_current(table.published(member.entry), position)):
                 return None
             with comparing(table, landed) as comparer:
                 if comparer.compare(read_table(self.settings, table)):
@@ -280,8 +278,3 @@ def _batches(messages: Messages, table: Table, at: Position, moved: Position, is
         yield replace(table.typed(batches[-1]), position=str(moved))
     elif is_last:
         yield Changes.none(str(moved))
-
-
-def _raising(error: SkipprError) -> Iterator[Changes]:
-    yield from ()
-    raise error

@@ -38,7 +38,7 @@ def arrow_type(name: str, modifier: int) -> pa.DataType:
     """For a type that is not an array. All that Arrow has no match for, a numeric without a precision too, is text."""
     if name == "numeric" and modifier >= 4:
         precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 1024) - 1024
-        return types.decimal(max(precision - min(scale, 0), scale), max(scale, 0))
+        return types.numeric(precision, scale)
     return _BY_NAME.get(name, types.TEXT)
 
 

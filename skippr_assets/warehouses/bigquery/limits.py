@@ -20,7 +20,6 @@ _RESERVED = re.compile(
 )
 _COLUMN_SYMBOLS = "&%=+:'<>#|\t"
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31, counted from 1970
-_MICROSECONDS_A_DAY = 86_400_000_000
 
 
 def is_table_name(table: str) -> bool:
@@ -67,7 +66,7 @@ def _faults(values: Column, rows: Rows) -> Iterator[tuple[str, Rows]]:
         for part in values.flatten():
             yield from _faults(part, rows)
     elif pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        day, storage = (1, pa.int32()) if pa.types.is_date(kind) else (_MICROSECONDS_A_DAY, pa.int64())
+        day, storage = (1, pa.int32()) if pa.types.is_date(kind) else (types.MICROSECONDS_A_DAY, pa.int64())
         ticks = values.cast(storage)
         outside = pc.or_(pc.less(ticks, _FIRST_DAY * day), pc.greater_equal(ticks, (_LAST_DAY + 1) * day))
         yield "holds a time outside BigQuery's years 1 to 9999", rows[mask(outside)]

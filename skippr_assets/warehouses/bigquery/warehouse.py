@@ -14,7 +14,7 @@ from skippr_assets.contract.batch import Batch
 from skippr_assets.contract.errors import Conflict, WarehouseError
 from skippr_assets.contract.schema import Growth
 from skippr_assets.contract.state import COMPANION, State
-from skippr_assets.contract.values import exact
+from skippr_assets.contract.values import exact, no_rows
 from skippr_assets.warehouses.bigquery import credentials, limits, sql
 from skippr_assets.warehouses.bigquery import types as bigquery_types
 from skippr_assets.warehouses.bigquery.dataset import Dataset, refuse_collation
@@ -99,7 +99,7 @@ class BigQueryWarehouse(Warehouse):
         key, stored = keys.column_names, bigquery_types.from_fields(self._existing(table).schema)
         wanted = pa.schema([stored.field(name) for name in (*key, *columns, names.TOKEN)])
         if not keys.num_rows:
-            rows = pa.table({column.name: pa.nulls(0, column.type) for column in wanted})
+            rows = no_rows(wanted)
             return rows, rows.select([*key, names.TOKEN])
         with staged(self._remote, table, keys, key) as given:
             places = self.qualified(table), self.qualified(names.tombstones(table))

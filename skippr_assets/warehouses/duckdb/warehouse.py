@@ -68,7 +68,7 @@ class DuckDBWarehouse(Warehouse):
         return [f"{database}.{schema}" for database, schema, _ in places if not self._is_here(database, schema)]
 
     def describe(self, table: str) -> Stored:
-        objects = [*map(self.qualified, (table, names.tombstones(table), names.companion(table)))]
+        objects = [*map(self.qualified, names.objects(table))]
         with self._errors():
             whole = self._select(sql.describe(*objects))
         if whole is not None:
