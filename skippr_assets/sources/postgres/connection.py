@@ -212,8 +212,8 @@ def read_unchecked(connection: Connection) -> None:
         connection.start("SET client_encoding = 'SQL_ASCII'")
 
 
-def copy_out(connection: Connection, statement: str) -> Generator[tuple[bytearray, bool], None, None]:
-    """The rows of a COPY TO, in chunks of bounded size, each after a line of ours. Read all, or close the connection.
+def copy_out(connection: Connection, statement: str, most: int) -> Generator[tuple[bytearray, bool], None, None]:
+    """The rows of a COPY TO, about `most` bytes at a time, after a line of ours. Read all, or close the connection.
 
     With each comes whether it is the last, which is given only once the server has said that all went well.
     This goes straight to libpq, since psycopg's own loop costs several times as much for each row.
@@ -222,7 +222,7 @@ def copy_out(connection: Connection, statement: str) -> Generator[tuple[bytearra
     result = connection.start(statement)
     data = bytearray(_FIRST_LINE)
     if result.status == pq.ExecStatus.COPY_OUT:
-        read, room = connection.pgconn.get_copy_data, CHUNK_BYTES
+        read = connection.pgconn.get_copy_data
         while True:
             size, row = read(1)
             if size == 0:  # libpq takes 16 KB at a time, so more has often come already
@@ -230,9 +230,9 @@ def copy_out(connection: Connection, statement: str) -> Generator[tuple[bytearra
                 size, row = read(1)
             if size > 0:
                 data += row
-                if (room := room - size) <= 0:
+                if len(data) > most:
                     yield data, False
-                    data, room = bytearray(_FIRST_LINE), CHUNK_BYTES
+                    data = bytearray(_FIRST_LINE)
             elif size == 0:
                 connection.receive()
             else:

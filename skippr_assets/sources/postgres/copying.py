@@ -15,10 +15,13 @@ from skippr_assets.contract.errors import ConfigError, listing, refusal
 from skippr_assets.contract.origin import Origin
 from skippr_assets.sources.database.ahead import ahead
 from skippr_assets.sources.database.table import Parse, Parser
+from skippr_assets.sources.postgres import connection as postgres
 from skippr_assets.sources.postgres import values
 from skippr_assets.sources.postgres.catalog import Catalog
 from skippr_assets.sources.postgres.connection import Connection, connect, copy_out, passes_bytes, quote
 from skippr_assets.sources.postgres.table import Table
+
+_PIECE_BYTES_A_COLUMN = 2**17
 
 log = logging.getLogger(__name__)
 
@@ -73,10 +76,9 @@ def select_batches(
         Inference(padded=table.padded),
         1,
     )
-    # The server sends while a chunk is parsed.
-    with closing(ahead(copy_out(connection, statement), connection.interrupt)) as chunks:
-        for chunk, is_last in chunks:
-            rows = _text_columns(chunk, [*columns, *computed])
+    # The server sends while a chunk is typed.
+    with closing(ahead(_text_chunks(connection, statement, [*columns, *computed]), connection.interrupt)) as chunks:
+        for rows, is_last in chunks:
             origin = Origin(f"the snapshot of {table.label}", numbers=first)
             yield parser.typed(Changes(rows, np.zeros(rows.num_rows, np.bool_), origin, inference=inference)), is_last
             first += rows.num_rows
@@ -87,6 +89,19 @@ def _refuse_repeated_keys(connection: Connection, table: Table) -> None:
     if connection.execute(f"SELECT FROM {table.name} GROUP BY {key} HAVING count(*) > 1 LIMIT 1".encode()).rowcount:
         cause = f"several rows of {table.label} share a business key ({listing(table.key)}), and would become one"
         raise refusal(table.spec.name, cause, "Correct business_key, or set `append: true`.", "config")
+
+
+def _text_chunks(
+    connection: Connection, statement: str, columns: list[str]
+) -> Generator[tuple[pa.Table, bool], None, None]:
+    """With each, whether it is the last. Small pieces stay in the processor's cache, and parse twice as fast."""
+    most, pieces, size = postgres.CHUNK_BYTES, list[pa.Table](), 0
+    with closing(copy_out(connection, statement, min(most, _PIECE_BYTES_A_COLUMN * len(columns)))) as rows:
+        for piece, is_last in rows:
+            pieces.append(_text_columns(piece, columns))
+            if (size := size + len(piece)) > most or is_last:
+                chunk, pieces, size = pa.concat_tables(pieces), [], 0
+                yield chunk, is_last
 
 
 def _text_columns(data: bytearray, columns: list[str]) -> pa.Table:

@@ -21,7 +21,7 @@ def test_a_silence_is_judged_by_what_the_server_is_doing(tmp_path):
         shop.sql("SET synchronous_commit = local", "ALTER DATABASE shop RESET synchronous_commit")
 
         with connect(shop.config.source) as connection:
-            ((data, is_last),) = copy_out(connection, "COPY (SELECT 7 FROM pg_sleep(2)) TO STDOUT")
+            ((data, is_last),) = copy_out(connection, "COPY (SELECT 7 FROM pg_sleep(2)) TO STDOUT", 100)
             assert data.endswith(b"7\n") and is_last
 
         postmaster = int((cluster.folder / "data/postmaster.pid").read_text().split()[0])
