@@ -16,7 +16,7 @@ import tenacity
 
 from skippr_assets.contract import names
 from skippr_assets.contract.batch import Batch, Commit
-from skippr_assets.contract.errors import WarehouseError
+from skippr_assets.contract.errors import SkipprError, WarehouseError
 from skippr_assets.contract.state import COMPANION, State
 from skippr_assets.warehouses.duckdb import small_batches, sql
 from skippr_assets.warehouses.duckdb.sql import literal, quote
@@ -92,13 +92,13 @@ class LocalDuckDB(DuckDBWarehouse):
 
     def describe(self, table: str) -> Stored:
         """Here a statement is no round trip, and these few take less time than the one that asks for all."""
+        if table in self._described:
+            return self._described.pop(table)
         with self._transaction():
-            columns, tombstones = self._columns(table), self._columns(names.tombstones(table))
             try:
-                newest = self._run(sql.newest_as_json(self.qualified(names.companion(table)))).fetchall()
+                return self._stored([table])[table]
             except duckdb.CatalogException:
-                return Stored(columns, tombstones, None)
-        return Stored(columns, tombstones, State.from_rows(table, [_companion_row(text) for (text,) in newest]))
+                return Stored(self._columns(table), self._columns(names.tombstones(table)), None)
 
     @property
     def identity(self) -> str:
@@ -142,6 +142,24 @@ class LocalDuckDB(DuckDBWarehouse):
         self._connected()
         yield "reachable", f"opened {self.path}"
         yield "location", self.address
+
+    def _describe_all(self, tables: Sequence[str]) -> dict[str, Stored]:
+        self._connected()  # or a file that is held would be waited for twice
+        with suppress(SkipprError), self._one_thread(), self._transaction():
+            return self._stored(tables)
+        return {}
+
+    def _stored(self, tables: Sequence[str]) -> dict[str, Stored]:
+        """Of tables that have a companion."""
+        newest = self._run(sql.newest_as_json([self.qualified(names.companion(table)) for table in tables])).fetchall()
+        return {
+            table: Stored(
+                self._columns(table),
+                self._columns(names.tombstones(table)),
+                State.from_rows(table, [_companion_row(text) for owner, text in newest if owner == number]),
+            )
+            for number, table in enumerate(tables)
+        }
 
     def _columns(self, table: str) -> pa.Schema | None:
         """Binding a query is quicker than running it, and tells whether its columns have been seen before."""
@@ -191,7 +209,7 @@ class LocalDuckDB(DuckDBWarehouse):
     def _connect(self) -> duckdb.DuckDBPyConnection:
         waiting = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_is_locked),
-            wait=tenacity.wait_random_exponential(0.01, 0.25),
+            wait=tenacity.wait_random_exponential(0.01, 0.25, exp_base=1.3),
             stop=tenacity.stop_after_delay(self.lock_timeout),
             before_sleep=self._tell_of_waiting,
             reraise=True,

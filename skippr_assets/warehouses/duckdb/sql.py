@@ -59,8 +59,10 @@ def newest(companions: Mapping[int, str]) -> str:
     return " UNION ALL ".join(f"SELECT {n} AS number, * FROM {place} WHERE newest" for n, place in companions.items())
 
 
-def newest_as_json(companion: str) -> str:
-    return f"SELECT to_json(_skippr_row) FROM {companion} AS _skippr_row WHERE newest"
+def newest_as_json(companions: Sequence[str]) -> str:
+    return " UNION ALL ".join(
+        f"SELECT {n}, to_json(_skippr_row) FROM {place} AS _skippr_row WHERE newest" for n, place in enumerate(companions)
+    )
 
 
 def any_row(place: str) -> str:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict, fields, replace
 from typing import Any, ClassVar
 
@@ -131,7 +131,7 @@ class DuckDBWarehouse(Warehouse):
     @contextmanager
     def describing(self, tables: Sequence[str]) -> Iterator[None]:
         try:
-            for start in range(0, len(tables), _COMPANIONS_A_QUERY) if self.remote and len(tables) > 1 else ():
+            for start in range(0, len(tables), _COMPANIONS_A_QUERY) if len(tables) > 1 else ():
                 self._described |= self._describe_all(tables[start : start + _COMPANIONS_A_QUERY])
             yield
         finally:
@@ -314,6 +314,8 @@ class DuckDBWarehouse(Warehouse):
 
     def _describe_all(self, tables: Sequence[str]) -> dict[str, Stored]:
         """Nothing, if one of them is missing or at fault. `describe` then tells which."""
+        if not self.remote:
+            return {}
         with suppress(SkipprError), self._errors():
             whole = self._select(sql.describe_all([[*map(self.qualified, names.objects(table))] for table in tables]))
             return {
@@ -435,13 +437,14 @@ class DuckDBWarehouse(Warehouse):
         with self._transaction():
             yield
 
-    @contextmanager
-    def _one_thread_if_small(self, commits: Sequence[Commit]) -> Iterator[None]:
-        """Many small batches have statements so short that handing them between threads takes a third of the time."""
+    def _one_thread_if_small(self, commits: Sequence[Commit]) -> AbstractContextManager[None]:
         stored, received = sum(c.previous.expected_rows for c in commits), sum(c.batch.received for c in commits)
-        if len(commits) == 1 or stored >= _SMALL_TABLE_ROWS * len(commits) or received >= sql.FEW_ROWS * len(commits):
-            yield
-            return
+        is_small = stored < _SMALL_TABLE_ROWS * len(commits) and received < sql.FEW_ROWS * len(commits)
+        return self._one_thread() if is_small and len(commits) > 1 else nullcontext()
+
+    @contextmanager
+    def _one_thread(self) -> Iterator[None]:
+        """For statements so short that handing them between threads takes a third of the time."""
         with self._errors():
             threads = self._count("SELECT current_setting('threads')")
             self._run("SET threads = 1")
