@@ -80,7 +80,7 @@ class _Side:
     one_of: Callable[[str, Sequence[int]], str] = lambda value, numbers: f"{value} IN ({', '.join(map(str, numbers))})"
 
     def digest(self, columns: Sequence[str]) -> str:
-        return self.dialect.digest([(self.column(n), self.kind(n), self.canonical(n) or "") for n in columns])
+        return self.dialect.digest([(self.kind(name), self.canonical(name) or "") for name in columns])
 
 
 @dataclass(frozen=True)

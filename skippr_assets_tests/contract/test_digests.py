@@ -3,6 +3,7 @@
 from itertools import product
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from skippr_assets.warehouses.duckdb.digests import DIALECT, canonical
@@ -17,12 +18,22 @@ COLUMNS = {
 }
 
 
+def distinct_digests(rows):
+    digest = DIALECT.digest([(field.type, canonical(field.name, field.type)) for field in rows.schema])
+    with duckdb.connect() as connection:
+        return connection.from_arrow(rows).aggregate(f"count(DISTINCT {digest})").fetchall()[0][0]
+
+
 def test_no_two_rows_share_a_digest():
     values = product(*(column.to_pylist() for column in COLUMNS.values()))
     rows = pa.Table.from_pylist([dict(zip(COLUMNS, row, strict=True)) for row in values])
-    digest = DIALECT.digest([(name, column.type, canonical(name, column.type)) for name, column in COLUMNS.items()])
 
-    with duckdb.connect() as connection:
-        counted = connection.from_arrow(rows).aggregate(f"count(DISTINCT {digest})").fetchall()
+    assert distinct_digests(rows) == len(rows)
 
-    assert counted == [(len(rows),)]
+
+def test_neighbouring_floats_have_different_digests():
+    sizes = np.array([1e-300, 1e-280, 2**-10, 1e-3, 0.25, 0.5, 0.75, 1, 1.5, 2**52, 2**53, 1e18, 2**63, 1e300])
+    floats = np.concatenate([sizes, np.nextafter(sizes, 0), np.nextafter(sizes, np.inf)])
+    rows = pa.table({"a": np.concatenate([floats, -floats, [0, np.inf, np.nan]])})
+
+    assert distinct_digests(rows) == len(rows)

@@ -94,7 +94,7 @@ class Table(table.Table):
     dialect = Dialect(
         text="({})::text",
         integer="({})::bigint",
-        hash="('x' || encode(substr(sha256(convert_to({}, 'UTF8')), 1, 5), 'hex'))::bit(40)::bigint",
+        hash="('x' || encode(substr(sha256(textsend({})), 1, 5), 'hex'))::bit(40)::bigint",
     )
 
     @property
@@ -136,7 +136,8 @@ class Table(table.Table):
 
     def canonical(self, column: str) -> str | None:
         kind, value, dialect = self.columns[column], quote(column), self.dialect
-        text = f'concat({value}) COLLATE "C"'  # the type's own output, which a cast to text is not
+        # The type's own output, which a cast to text is not. IS NULL would also hold for a composite of nulls.
+        text = f'CASE num_nulls({value}) WHEN 0 THEN concat({value}) END COLLATE "C"'
         own = self.column_types[column]
         if pa.types.is_integer(kind) or (own.base in ("text", "varchar") and not own.is_array):
             return f'{value}::text COLLATE "C"'  # the same text, sooner
@@ -149,13 +150,17 @@ class Table(table.Table):
         if pa.types.is_date(kind):
             return f"CASE WHEN isfinite({value}) THEN ({value} - DATE '1970-01-01')::text ELSE {text} END"
         micros = dialect.number(f"extract(epoch FROM {value}) * 1000000")
+        # In these years a double has room for every microsecond, and is far quicker than a numeric.
+        quick = dialect.number(f"date_part('epoch', {value}) * 1000000")
+        moment = (
+            f"CASE WHEN {value} BETWEEN '1900-01-01' AND '2040-01-01' THEN {quick} "
+            f"WHEN isfinite({value}) THEN {micros} ELSE {text} END"
+        )
         return {
             pa.bool_(): f"{value}::int::text",
             pa.binary(): f"encode({value}, 'hex')",
             pa.time64("us"): micros,
-            **dict.fromkeys(
-                [types.TIMESTAMP, types.TIMESTAMPTZ], f"CASE WHEN isfinite({value}) THEN {micros} ELSE {text} END"
-            ),
+            **dict.fromkeys([types.TIMESTAMP, types.TIMESTAMPTZ], moment),
         }.get(kind)
 
 

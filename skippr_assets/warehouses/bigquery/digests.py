@@ -6,7 +6,10 @@ from skippr_assets.contract import types
 from skippr_assets.contract.digests import Dialect
 
 DIALECT = Dialect(
-    "CAST({} AS STRING)", "CAST({} AS INT64)", "CAST(CONCAT('0x', SUBSTR(TO_HEX(SHA256({})), 1, 10)) AS INT64)"
+    "CAST({} AS STRING)",
+    "CAST({} AS INT64)",
+    "CAST(CONCAT('0x', SUBSTR(TO_HEX(SHA256({})), 1, 10)) AS INT64)",
+    "ARRAY_TO_STRING([{}], ',')",
 )
 
 

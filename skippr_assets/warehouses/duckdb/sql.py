@@ -61,7 +61,8 @@ def newest(companions: Mapping[int, str]) -> str:
 
 def newest_as_json(companions: Sequence[str]) -> str:
     return " UNION ALL ".join(
-        f"SELECT {n}, to_json(_skippr_row) FROM {place} AS _skippr_row WHERE newest" for n, place in enumerate(companions)
+        f"SELECT {n}, to_json(_skippr_row) FROM {place} AS _skippr_row WHERE newest"
+        for n, place in enumerate(companions)
     )
 
 

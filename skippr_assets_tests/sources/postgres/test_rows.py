@@ -94,6 +94,29 @@ def test_equal_rows_of_every_plain_type_have_equal_digests(shop, destination):
     assert (result["digests_fetched"], result["rows_fetched"]) == (2, 0)
 
 
+def test_floats_and_moments_of_every_size_have_equal_digests(shop):
+    shop.sql(
+        "ALTER TABLE orders ADD weight float8, ADD placed timestamp, ADD paid timestamptz",
+        "SELECT setseed(0)",
+        """INSERT INTO orders SELECT n, '', (random() - 0.5) * 10 ^ (n % 50 - 25), moment, moment FROM
+           (SELECT n, timestamp '1850-01-01' + random() * interval '90000 days' FROM generate_series(1, 2000) AS n)
+           AS drawn (n, moment)""",
+    )
+    shop.sync()
+
+    assert shop.cli("repair orders --dry-run --json")["rows_fetched"] == 0
+
+
+def test_repair_tells_a_composite_of_nulls_from_a_null(shop):
+    shop.sql("CREATE TYPE pair AS (a int, b int)", "ALTER TABLE orders ADD place pair")
+    shop.sql("INSERT INTO orders VALUES (1, '', ROW(NULL, NULL)), (2, '', NULL)")
+    shop.sync()
+    shop.tamper("UPDATE {orders} SET place = NULL WHERE id = 1")
+
+    result = shop.cli("repair orders --json")
+    assert (result["rows_fetched"], result["repaired"]) == (1, 1)
+
+
 def test_repair_never_overwrites_what_writers_write_meanwhile(shop):
     shop.sql("ALTER TABLE orders ADD n int", "INSERT INTO orders SELECT generate_series(1, 50), 'new', 0")
     shop.sync()
