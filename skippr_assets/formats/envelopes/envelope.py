@@ -64,6 +64,8 @@ def kinds_of(words: Column, known: Mapping[str, int]) -> Kinds:
 def by_table(changes: Mask, *parts: Column) -> dict[str, Rows]:
     """Each qualified name with its changes. The last part is the table, and any part may be null."""
     rows = np.flatnonzero(changes)
+    if len(rows) > 1 and all(part[1:].equals(part[:-1]) for part in parts):
+        return dict.fromkeys(by_table(changes[rows[:1]], *(part[:1] for part in parts)), rows)
     named = [part.fill_null("") for part in parts]
     coded = pc.if_else(parts[-1].is_null(), UNNAMED, pc.binary_join_element_wise(*named, ".")).dictionary_encode()
     codes, tables = coded.indices.to_numpy()[rows], dict[str, Rows]()

@@ -16,7 +16,7 @@ from skippr_assets.formats.block import Extent
 from skippr_assets.formats.faults import RECORD_BYTES, BadInput, Unfinished, bad_records
 
 BLOCK_BYTES = 8 * 2**20
-_SHORT_LINE = 8
+_SHORT_LINE, _SAMPLE_STEP = 8, 1009
 BOM = b"\xef\xbb\xbf"
 NOT_UTF_8 = "Name its encoding with --encoding or the table's `encoding`, such as utf-16 or cp1252."
 
@@ -94,9 +94,9 @@ def _line_starts(data: bytes, start: int, ending: bytes) -> tuple[Rows, Rows]:
     """
     text = np.frombuffer(data, np.uint8)[start:]
     ends = text == ending[0]
-    count = int(np.count_nonzero(ends))
-    if count <= len(text) // _SHORT_LINE:
-        return start + np.concatenate([[0], np.flatnonzero(ends) + 1]), np.arange(count + 1)
+    if np.count_nonzero(sample := ends[::_SAMPLE_STEP]) <= len(sample) // _SHORT_LINE:
+        starts = start + np.concatenate([[0], np.flatnonzero(ends) + 1])
+        return starts, np.arange(len(starts))
     last = data.rfind(ending) - start
     cuts, breaks = ends[:last] & (text.max() > ord(" ")), ends[:last] | (text[:last] == ord("\r"))
     cuts[2:-2] &= ~(breaks[:-4] & breaks[1:-3] & breaks[3:-1] & breaks[4:])

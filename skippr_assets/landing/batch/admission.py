@@ -154,8 +154,7 @@ def refuse_restarted_log(target: Target, changes: Changes, timeline: Timeline) -
     state, times = target.state, changes.order.times
     if times is None or timeline.scheme.clock or changes.order.checked or not len(timeline):
         return
-    least, _ = tokens.span(timeline.tokens)
-    if least is None or (least >= (state.watermark or "") and (np.diff(timeline.order) > 0).all()):
+    if (np.diff(timeline.order) > 0).all() and timeline.tokens[0].as_py() >= (state.watermark or ""):
         return
     micros = np.asarray(times.take(timeline.source).cast(pa.int64()).fill_null(0))
     stored_time = pa.scalar(state.source_time, types.TIMESTAMPTZ).value or 0

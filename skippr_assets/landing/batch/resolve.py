@@ -160,8 +160,7 @@ def _as_batch(target: Target, changes: Changes, resolved: WholeRows, low: LowWat
     if not _has_distinct_keys(target, changes):
         winners = winners[timeline.filter(counted).newest()]
     gone, live = winners[timeline.deleted[winners]], winners[~timeline.deleted[winners]]
-    least, _ = tokens.span(timeline.tokens)
-    is_old = state.watermark is not None and least is not None and least <= state.watermark
+    is_old = state.watermark is not None and bool(pc.any(pc.less_equal(timeline.tokens, state.watermark)).as_py())
     stamped = timeline.keys.append_column(TOKEN, timeline.tokens)
     side = low.writes()
     if len(left := gone[resolved.filtered[gone]]):
