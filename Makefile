@@ -8,7 +8,7 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 # Where Python may not write bytecode itself, each process would compile Dagster again.
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: run ui run-database run-postgres run-mysql run-mongodb run-kafka run-dbt run-cluster run-migrations test quick test-versions lint conformance crashes crashes-mongodb upgrades simulate bench pins servers
+.PHONY: run ui run-database run-postgres run-mysql run-mongodb run-kafka run-dbt run-cluster run-migrations test quick test-versions lint conformance crashes crashes-mongodb upgrades simulate bench pins servers compiled
 
 run: $(READY)
 	@$(BIN)/python examples/shop/run.py
@@ -42,10 +42,10 @@ run-migrations: $(READY) $(WAGTAIL)/.ready servers
 	@$(BIN)/python -m examples.migrations.run $(WAGTAIL)/bin/python
 
 # Three workers suit two cores, since the daemon's test mostly waits for the clock.
-test: $(READY) servers
+test: compiled servers
 	$(BIN)/pytest -n 3 --dist worksteal
 
-quick: $(READY)
+quick: compiled
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 # make test-versions, or VERSIONS=postgres-13 for one
@@ -82,13 +82,17 @@ simulate: $(READY) servers
 	$(BIN)/python -m skippr_assets_tests.simulator explore --source $(or $(SOURCE),postgres) \
 		--minutes $(or $(MINUTES),5) $(if $(SEED),--seed $(SEED))
 
-bench: $(READY) servers
+bench: compiled servers
 	$(BIN)/uv pip install --quiet --python $(BIN)/python -r benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks $(CASES)
 
 pins: $(READY)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet -o requirements-dev.txt
+
+# The tests start hundreds of processes. See UV_COMPILE_BYTECODE.
+compiled: $(READY)
+	@$(BIN)/python -m compileall -q skippr_assets skippr_assets_tests examples benchmarks
 
 servers: $(READY)
 	@sh .ci/servers

@@ -25,6 +25,9 @@ from skippr_assets.pipeline import syncing
 from skippr_assets.verification import queries
 from skippr_assets.warehouses.warehouse import Warehouse
 
+_SYNC_FIELDS = SyncConfig.to_fields_dict()
+"""From an annotation, Dagster would work them out again for each table."""
+
 
 @contextmanager
 def open_warehouse(context: Any, resource_key: str) -> Iterator[Warehouse]:
@@ -49,8 +52,10 @@ def landing_asset(shared: SharedSync, assets: TableAssets, resource_key: str, po
         can_subset=True,
         required_resource_keys={resource_key},
         pool=pool,
+        config_schema=_SYNC_FIELDS,
     )
-    def land(context: dg.AssetExecutionContext, config: SyncConfig) -> Iterator[Any]:
+    def land(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        config = SyncConfig(**context.op_execution_context.op_config)
         selected, is_plain = context.selected_asset_keys, config.request == syncing.PLAIN
         if assets.table.key in selected:
             pending = Pending(assets.spec, partial(_land, shared, assets, context, config), shared.config.label)

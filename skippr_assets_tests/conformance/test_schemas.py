@@ -149,11 +149,13 @@ def test_names_and_values_are_data(warehouse):
     ]
 
 
-def test_a_table_may_have_the_name_of_a_python_variable(warehouse):
-    table = Table(warehouse, "pa")
+@pytest.mark.parametrize("name", ["pa", "JSON", "db"])
+def test_a_table_may_have_the_name_of_a_python_variable_or_of_a_kind_of_file(warehouse, name):
+    table = Table(warehouse, name)
     table.apply(insert(token=1, id=1))
+    table.apply(insert(token=2, id=2))
 
-    assert table.rows() == [{"id": 1}]
+    assert table.rows() == [{"id": 1}, {"id": 2}]
 
 
 def test_names_that_would_collide_are_refused(orders):

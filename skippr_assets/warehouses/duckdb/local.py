@@ -20,7 +20,7 @@ from skippr_assets.contract.errors import SkipprError, WarehouseError
 from skippr_assets.contract.state import COMPANION, State
 from skippr_assets.warehouses.duckdb import small_batches, sql
 from skippr_assets.warehouses.duckdb.sql import literal, quote
-from skippr_assets.warehouses.duckdb.warehouse import DuckDBWarehouse
+from skippr_assets.warehouses.duckdb.warehouse import FILE_NAME, DuckDBWarehouse
 from skippr_assets.warehouses.warehouse import Stored
 
 LOCK_TIMEOUT = timedelta(minutes=10)
@@ -92,8 +92,8 @@ class LocalDuckDB(DuckDBWarehouse):
 
     def describe(self, table: str) -> Stored:
         """Here a statement is no round trip, and these few take less time than the one that asks for all."""
-        if table in self._described:
-            return self._described.pop(table)
+        if table in self._described or FILE_NAME.search(table):
+            return super().describe(table)
         with self._transaction():
             try:
                 return self._stored([table])[table]
@@ -163,6 +163,8 @@ class LocalDuckDB(DuckDBWarehouse):
 
     def _columns(self, table: str) -> pa.Schema | None:
         """Binding a query is quicker than running it, and tells whether its columns have been seen before."""
+        if self._would_be_a_file(table):
+            return None
         try:
             shape = str(self._connected().sql(f"SELECT * FROM {self.qualified(table)}").description)
         except duckdb.CatalogException:

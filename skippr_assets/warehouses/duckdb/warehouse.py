@@ -1,5 +1,6 @@
 """The warehouse interface on a DuckDB connection, whether that leads to a file or to MotherDuck."""
 
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,6 +28,10 @@ _ROWS_A_CHUNK = 122_880  # one row group
 _COMPANIONS_A_QUERY = 25  # each takes buffers of its own
 _SMALL_TABLE_ROWS = 1_000_000
 _RACES = ("conflict", "altered", "another transaction", "concurrent transaction")
+FILE_NAME = re.compile(
+    r"(^|\.)([ct]sv|jsonl?|ndjson|parquet|d?db|duckdb|xlsx|avro|shp|gpkg|fgb)(\.gz|\.zst)?($|\?)", re.IGNORECASE
+)
+"""Where no table has such a name, DuckDB takes `database.schema.name` for a file, and tries to read that."""
 
 
 class DuckDBWarehouse(Warehouse):
@@ -130,6 +135,7 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def describing(self, tables: Sequence[str]) -> Iterator[None]:
+        tables = [table for table in tables if not FILE_NAME.search(table)]
         try:
             for start in range(0, len(tables), _COMPANIONS_A_QUERY) if len(tables) > 1 else ():
                 self._described |= self._describe_all(tables[start : start + _COMPANIONS_A_QUERY])
@@ -142,13 +148,14 @@ class DuckDBWarehouse(Warehouse):
             return self._described.pop(table)
         objects = [*map(self.qualified, names.objects(table))]
         with self._errors():
-            whole = self._select(sql.describe(*objects))
+            whole = None if FILE_NAME.search(table) else self._select(sql.describe(*objects))
         if whole is not None:
             rows = whole.select(range(2, whole.num_columns)).to_pylist()
             return Stored(pa.schema(whole.field(0).type), pa.schema(whole.field(1).type), State.from_rows(table, rows))
         with self._transaction():  # so that a table being created is seen whole or not at all
             columns, tombstones = self._columns(table), self._columns(names.tombstones(table))
-            newest = self._select(f"SELECT * FROM {objects[2]} WHERE newest")
+            is_new = self._would_be_a_file(names.companion(table))
+            newest = None if is_new else self._select(f"SELECT * FROM {objects[2]} WHERE newest")
         return Stored(columns, tombstones, None if newest is None else State.from_rows(table, newest.to_pylist()))
 
     def required_columns(self, table: str) -> list[str]:
@@ -386,8 +393,13 @@ class DuckDBWarehouse(Warehouse):
             ).fetchall()
 
     def _columns(self, table: str) -> pa.Schema | None:
+        if self._would_be_a_file(table):
+            return None
         empty = self._select(f"SELECT * FROM {self.qualified(table)} LIMIT 0")
         return None if empty is None else empty.schema
+
+    def _would_be_a_file(self, table: str) -> bool:
+        return bool(FILE_NAME.search(table)) and not any(self._is_here(*place[:2]) for place in self._catalog(table))
 
     def _select(self, statement: str) -> pa.Table | None:
         """The result, or None if the table is missing. That error leaves a transaction usable."""
