@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from threading import Event
 from typing import Any
 
-from skippr_assets.contract.changes import Changes, Checkpoint, HistoryGap, Truncate
+from skippr_assets.contract.changes import Changes, HistoryGap, Truncate
 from skippr_assets.contract.errors import Refused, SkipprError
 from skippr_assets.contract.events import CopyStart
 from skippr_assets.contract.phases import Copying, Flowing
@@ -24,6 +24,7 @@ from skippr_assets.sources.database.parts import (
     End,
     LogReader,
     Lost,
+    Position,
     Snapshot,
     Snapshotter,
     Split,
@@ -211,18 +212,18 @@ class CopyRun:
             yield from self._end(copy, copy.position.token)
         else:
             begun = copy.position.with_lineage(self._unfinished(copy))
-            if batch.is_first and name in self._subscriptions:
-                yield Delivery(table.spec, [self._start(copy, checkpoint(name, begun, ledger))])
+            if batch.is_first:
+                yield from self._start(copy, begun)
             changes = copied(table, batch.rows, self._reader.scheme, begun.token, copy.time)
             yield Delivery(table.spec, [replace(changes, checkpoint=checkpoint(name, begun, ledger))])
             self.gauge.add(name, changes.rows.nbytes)
 
     def _split(self, split: Split) -> Iterator[Delivery]:
-        copy, name, ledger = split.copy, split.copy.table.spec.name, self._ledger
+        copy, name = split.copy, split.copy.table.spec.name
         if split.bounds is None:
             self._start_again(name)
             return
-        state = ledger.state(name)
+        state = self._ledger.state(name)
         earlier = state.memory.ranges if state and self._resumes(name) else None
         lineage = self._unfinished(copy)
         begun = copy.position.with_lineage(
@@ -230,8 +231,7 @@ class CopyRun:
         )
         if earlier:
             log.info("%s: its copy resumes, with %d of %d ranges left.", name, len(earlier.remaining), earlier.count)
-        if name in self._subscriptions:
-            yield Delivery(copy.table.spec, [self._start(copy, checkpoint(name, begun, ledger))])
+        yield from self._start(copy, begun)
         assert self._lead is not None
         yield from self._lead.begin(split, begun, earlier)
 
@@ -265,8 +265,11 @@ class CopyRun:
         may_lack_rows = earlier is None or earlier.lineage.may_lack_rows
         return replace(self._whole(copy), copy_due="its last copy did not finish", may_lack_rows=may_lack_rows, gap=gap)
 
-    def _start(self, copy: TableCopy, at: Checkpoint) -> CopyStart:
+    def _start(self, copy: TableCopy, begun: Position) -> Iterator[Delivery]:
+        """Tell a table that has landed before that a copy is about to replace its rows."""
         table, name = copy.table, copy.table.spec.name
+        if name not in self._subscriptions:
+            return
         lineage, state, gap = self._subscriptions[name].lineage, self._ledger.state(name), None
         if state and (name in self._gaps or lineage.is_partial):
             read_at = datetime.fromtimestamp(lineage.read_at, UTC) if lineage.read_at else None
@@ -276,4 +279,5 @@ class CopyRun:
             if state.needs_every_change(table.spec):
                 log.warning("%s: its changes are not known %s.", name, gap)
         key = table.primary_key if table.spec.append else table.key
-        return CopyStart(copy.time, at, table.columns, key, lineage.may_lack_rows or bool(gap), gap)
+        at, may_lack_rows = checkpoint(name, begun, self._ledger), lineage.may_lack_rows or bool(gap)
+        yield Delivery(table.spec, [CopyStart(copy.time, at, table.columns, key, may_lack_rows, gap)])
