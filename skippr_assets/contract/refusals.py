@@ -9,13 +9,13 @@ from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.errors import BadRows, Refused, command, listing, rebuild_command, refusal, suggestion
 from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.contract.values import Column
+from skippr_assets.contract.values import Column, python_values
 
 
 def unfit(spec: TableSpec, changes: Changes, name: str, rows: Sequence[int], cause: str, fix: str) -> Refused:
     """The refusal of a value, which names its column, record and key."""
     key = {
-        column: "(hashed)" if spec.hides(column) else changes.rows[column].slice(row, 1).to_pylist()[0]
+        column: "(hashed)" if spec.hides(column) else python_values(changes.rows[column].slice(row, 1))[0]
         for row in rows[:1]
         for column in changes.rows.column_names
         if names.spelling(column, spec.business_key) and not pa.types.is_temporal(changes.rows[column].type)

@@ -132,6 +132,8 @@ def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
         return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
     if is_number(old) and is_number(new):
         return _wider_number(old, new)
+    if old in (pa.timestamp("s"), pa.timestamp("ms")) and new == TIMESTAMP:  # in a table that another program made
+        return new
     return None
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -137,6 +138,22 @@ def each_distinct(column: Column, change: Callable[[Any], object], kind: pa.Data
     return pa.array(list(map(change, coded.dictionary.to_pylist())), kind).take(coded.indices)
 
 
+def python_values(column: Column) -> list[Any]:
+    """As `to_pylist`. A value that holds a moment beyond Python's, such as infinity, has its moments as text."""
+    with suppress(OverflowError):
+        return list(column.to_pylist())
+    if len(column) > 1:
+        return python_values(column[: len(column) // 2]) + python_values(column[len(column) // 2 :])
+    spelt = types.map_leaves(column.type, lambda leaf: types.TEXT if _is_moment(leaf) else leaf)
+    return list(_convert(column, spelt).to_pylist())
+
+
+def python_rows(rows: pa.Table) -> list[dict[str, Any]]:
+    return [
+        dict(zip(rows.column_names, row, strict=True)) for row in zip(*map(python_values, rows.columns), strict=True)
+    ]
+
+
 def observed(column: Column) -> pa.DataType:
     """The column's type, with the null type wherever it holds no value."""
     kind = column.type
@@ -183,6 +200,10 @@ def _convert(column: Column, target: pa.DataType) -> Column:
     return converted if types.wider(kind, target) == target else _same(column, converted, converted.cast(kind))
 
 
+def _is_moment(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date32(kind))
+
+
 def _zoned(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) and kind.tz is not None
 
@@ -223,7 +244,7 @@ def _to_text(column: Column) -> Column:
         return _each(column, str, types.TEXT)
     if pa.types.is_nested(column.type) or column.type == types.INTERVAL:
         return _to_json(column).storage
-    if pa.types.is_timestamp(column.type) or pa.types.is_date32(column.type):
+    if _is_moment(column.type):
         return _moments_to_text(column)
     return column.cast(types.TEXT)
 
@@ -271,4 +292,4 @@ def _to_interval(column: Column) -> Column:
 
 def _each(column: Column, change: Callable[[Any], object], kind: pa.DataType) -> Column:
     """For the few conversions that Arrow has no kernel for."""
-    return pa.array([None if value is None else change(value) for value in column.to_pylist()], kind)
+    return pa.array([None if value is None else change(value) for value in python_values(column)], kind)

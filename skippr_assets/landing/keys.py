@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from skippr_assets.contract import types
 from skippr_assets.contract.errors import ConfigError, listing, redacted
-from skippr_assets.contract.values import Column, Inexact, exact
+from skippr_assets.contract.values import Column, Inexact, exact, python_values
 from skippr_assets.landing.columns import hashed, salt_fingerprints
 from skippr_assets.landing.target import Target
 
@@ -69,7 +69,7 @@ def texts(column: Column) -> list[str | None]:
     try:
         return list(exact(column, types.TEXT).to_pylist())
     except Inexact:
-        return [str(value) if value.is_valid else None for value in column]
+        return [None if value is None else str(value) for value in python_values(column)]
 
 
 def _typed(table: str, name: str, column: Column, kind: pa.DataType) -> Column:

@@ -17,7 +17,7 @@ from skippr_assets.contract.batch import Growth, Statement
 from skippr_assets.contract.changes import Order
 from skippr_assets.contract.naming import Layout
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.contract.values import Column, exact
+from skippr_assets.contract.values import Column, exact, python_values
 from skippr_assets.landing.target import Target
 from skippr_assets.landing.timeline import at, find
 from skippr_assets.sources.database import tokens as log_tokens
@@ -101,7 +101,7 @@ def _lsn(written: _Written) -> Column:
 
 
 def _surrogate_key(written: _Written) -> Column:
-    keys = zip(*(written.rows[name].to_pylist() for name in written.target.key), strict=True)
+    keys = zip(*(python_values(written.rows[name]) for name in written.target.key), strict=True)
     return pa.array([base64.b64encode(hashlib.sha1(repr(key).encode()).digest()).decode() for key in keys], types.TEXT)
 
 

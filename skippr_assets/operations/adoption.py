@@ -14,6 +14,7 @@ from skippr_assets.contract.naming import SYSTEM_COLUMNS, Naming, letters
 from skippr_assets.contract.refusals import refuse_collisions
 from skippr_assets.contract.state import State, new_id
 from skippr_assets.contract.table import TableSpec
+from skippr_assets.contract.values import python_rows
 from skippr_assets.landing import layouts
 from skippr_assets.landing.maintenance import renaming
 from skippr_assets.landing.side_tables import feed
@@ -248,7 +249,7 @@ def _refuse_bad_keys(warehouse: Warehouse, table: str, key: Sequence[str], marke
         f"GROUP BY {', '.join(quoted)} HAVING COUNT(*) > 1 OR {null} LIMIT 5"
     )
     if bad.num_rows:
-        finding = f"its business key is null or repeated, as in {listing(bad.to_pylist())}"
+        finding = f"its business key is null or repeated, as in {listing(python_rows(bad))}"
         raise _not_adopted(table, finding, "Remove those rows, or name another key.")
 
 

@@ -72,7 +72,9 @@ def table_status(spec: TableSpec, state: State | None, backlog: Backlog | None) 
     error = (backlog and backlog.errors.get(name)) or (state and state.failure)
     is_copying = backlog is not None and name in backlog.copies
     if state is None:
-        return TableStatus(name, "stuck", error=str(error or "It has not landed yet."))
+        return TableStatus(
+            name, "stuck", error=str(error or "It has not landed yet, or its companion is gone or was edited.")
+        )
     if is_anothers(spec, state):
         return TableStatus(name, "stuck", error=f"It belongs to {state.memory.owner}.")
     if name in backlog.gone if backlog else state.memory.departure:

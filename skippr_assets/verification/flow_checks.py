@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from skippr_assets.contract import names
 from skippr_assets.contract.errors import command, counted, listing
 from skippr_assets.contract.state import State
+from skippr_assets.contract.values import python_rows
 from skippr_assets.landing.keys import texts
 from skippr_assets.landing.side_tables import history, set_aside
 from skippr_assets.landing.target import Target
@@ -107,7 +108,7 @@ def _history_matches(target: Target, full: bool) -> Result:
         f"they differ in {counted(count, 'key')}",
         f"Stop whatever else writes either. Then run {command('repair', target.name)}, "
         "or land a newer change of those keys.",
-        keys=warehouse.query(f"{sql} LIMIT 5").to_pylist(),
+        keys=python_rows(warehouse.query(f"{sql} LIMIT 5")),
         sql=sql,
         figures={"offending_keys": count},
     )

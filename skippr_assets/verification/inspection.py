@@ -6,6 +6,7 @@ from skippr_assets.contract import names, types
 from skippr_assets.contract.errors import counted, listing, suggestion
 from skippr_assets.contract.state import now
 from skippr_assets.contract.table import TableSpec
+from skippr_assets.contract.values import python_rows
 from skippr_assets.landing.target import Target, retrying_conflicts
 from skippr_assets.verification import flow_checks
 from skippr_assets.verification.layout import Layout, business_key, key_columns
@@ -163,7 +164,7 @@ class Inspection:
         counts = self.warehouse.query(queries.counts(rules, counts_rows)).to_pylist()[0]
         for check, sql in rules.items():
             if count := counts[check]:
-                keys = self.warehouse.query(f"SELECT * FROM ({sql}) AS offenders LIMIT 5").to_pylist()
+                keys = python_rows(self.warehouse.query(f"SELECT * FROM ({sql}) AS offenders LIMIT 5"))
                 finding = f"{count:,} {'key breaks' if count == 1 else 'keys break'} that"
                 expected, fix = f"that {RULES[check].promise}", self.layout.repair
                 shown = self.warehouse.legible(sql)

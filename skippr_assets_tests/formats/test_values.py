@@ -4,9 +4,14 @@ import json
 from datetime import date
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from skippr_assets.contract.errors import Refused
+from skippr_assets.contract.origin import Origin
+from skippr_assets.formats.records.json import bare
 from skippr_assets_tests.formats.kit import values
 from skippr_assets_tests.formats.test_flat import cells
 from skippr_assets_tests.sources.files.kit import jsonl
@@ -126,3 +131,36 @@ def test_a_mongodb_export_states_its_own_types(folder):
 def test_a_record_past_the_limit_is_named_by_its_own_line(folder, start):
     with pytest.raises(Refused, match=r"larger than 64 MiB in .*line 2"):
         folder.read(start + "x" * 65 * 2**20 + '"}\n')
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        "9.007199254740993E15",
+        "12345678901234567e0",
+        "-9007199254740993e-2",
+        f"1.{'0' * 50}1",
+        "1e-400",
+        "1.23456e-320",
+    ],
+)
+def test_a_json_number_keeps_its_value_in_any_spelling(folder, number):
+    (row,) = folder.load(f'{{"id": 1, "v": {number}, "w": [{number}, "{number}"], "far": 1e-4000}}\n').rows()
+
+    assert Decimal(row["v"]) == Decimal(number)
+    assert json.loads(row["w"], parse_float=Decimal) == [Decimal(number), number]
+    assert row["far"] == "1e-4000"
+
+
+@given(st.lists(st.from_regex(r"-?(0|[1-9][0-9]{0,20})(\.[0-9]{1,45})?([eE][-+]?[0-9]{1,3})?", fullmatch=True)))
+def test_the_json_parser_changes_no_number(numbers):
+    lines = pa.array([f'{{"a":"1e5.{number}","v":{number}}}' for number in numbers], pa.string())
+
+    parsed = bare(lines, Origin("a test")).text("v").to_pylist()
+
+    assert [*map(Decimal, parsed)] == [*map(Decimal, numbers)]
+
+
+def test_half_of_a_surrogate_pair_is_named(folder):
+    with pytest.raises(Refused, match=r"half of a UTF-16 surrogate pair in .*line 2"):
+        folder.load(jsonl({"id": 1, "v": "\U0001f600"}, {"id": 2, "v": "\ud83d"}))

@@ -116,6 +116,16 @@ class Simulation:
     def set(self, text):
         """`set tables.t.hash [email]`, where null removes the key."""
         self.stop()
+        self._set(text)
+
+    def overtake(self, text):
+        """As `set`, but a follower goes on with its old config while a sync applies the new."""
+        self._set(text)
+        self._run(["sync"])
+        time.sleep(10 * FOLLOWER_SECONDS if self._follower else 0)
+        self.stop("kill")
+
+    def _set(self, text):
         path, value = text.split(" ", 1)
         *parents, key = path.split(".")
         place = self.config

@@ -1,6 +1,7 @@
 """JSON taken apart by DuckDB's parser into cells: columns that hold each value's JSON text, with every digit."""
 
 import json
+import math
 import re
 import threading
 from collections.abc import Mapping
@@ -17,7 +18,7 @@ import pyarrow.compute as pc
 from skippr_assets.contract import types
 from skippr_assets.contract.errors import redacted
 from skippr_assets.contract.origin import Origin
-from skippr_assets.contract.values import Column, Mask, Rows, blank, failing_rows, mask, single
+from skippr_assets.contract.values import Column, Mask, Rows, blank, failing_rows, mask, matching, single
 from skippr_assets.formats import numbers
 from skippr_assets.formats.faults import NESTING, bad_records, refuse
 
@@ -28,7 +29,10 @@ TWICE = "a field is named twice"
 # The parser reads a fraction as a double, unless it overflows one: then it keeps the text. This makes it overflow.
 _KEEP = "e+000987654321"
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_STRING_OR_FRACTION = re.compile(rf"{_STRING}|(\d+\.\d+(?:[eE][-+]?\d{{1,3}}(?!\d))?+)(?![eE\d])")
+_NUMBER = r"\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
+_STRING_OR_NUMBER = re.compile(rf"{_STRING}|(-?{_NUMBER})")
+_LONG_EXPONENT = re.compile(r"[eE][-+]?0*[1-9]\d{3}")
+_MOST_STEPS, _CACHED_BYTES = 40, 2**18
 
 _threads = threading.local()
 
@@ -50,7 +54,12 @@ def extract(documents: Column, paths: Mapping[str, str], origin: Origin) -> dict
 
 
 def refuse_invalid(documents: Column, origin: Origin) -> None:
-    refuse(origin, mask(pc.invert(_select("json_valid(j)", documents))), "a record is cut off or is not valid JSON")
+    invalid = mask(pc.invert(_select("json_valid(j)", documents)))
+    if invalid.any():
+        without = pc.replace_substring_regex(blank(documents, ~invalid), r"(?i)\\ud[89a-f][0-9a-f]{2}", "x")
+        halved = mask(_select("json_valid(j)", without))
+        refuse(origin, halved, "a text holds half of a UTF-16 surrogate pair", "Remove that escape, or complete it.")
+    refuse(origin, invalid, "a record is cut off or is not valid JSON")
 
 
 def items(cells: Column) -> Column:
@@ -96,24 +105,26 @@ def documents(cells: Column, origin: Origin) -> Column:
 
 
 def keeping_digits(lines: Column) -> Column:
-    """The same JSON, with each fraction that a double would round written so that the parser leaves it alone."""
+    """The same JSON, with each number that a double would round written so that the parser leaves it alone."""
     offsets, data = buffers(lines)
-    points = np.flatnonzero(data[offsets[0] : offsets[-1]] == ord(".")) + offsets[0]
-    for far in (8, 7, 6, 5):  # a cheap sieve: 16 digits need 8 on one side of the point
-        points = points[_digits_at(data, points + far) | _digits_at(data, points - far)]
-    starts, ends = _past_digits(data, points, -1) + 1, _past_digits(data, points, 1)
-    long = (ends - starts > 16) & (starts < points) & (ends > points + 1)
-    long[long] &= starts[long] >= np.concatenate([[0], ends[long][:-1]])
-    if not long.any():
+    marks = _marks_of_long_numbers(data[offsets[0] : offsets[-1]]) + offsets[0]
+    if not len(marks):
         return lines
-    edges = np.column_stack([starts[long], ends[long]]).ravel().astype(np.int32)
-    spans = pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), lines.buffers()[2])
+    owners = np.searchsorted(offsets, marks, "right") - 1
+    starts = np.maximum(_past(data, marks, -1, b"0123456789.") + 1, offsets[owners])
+    ends = np.minimum(_past(data, marks, 1, b"0123456789eE+-"), offsets[owners + 1])
     changed = np.zeros(len(lines), np.bool_)
-    doubtful = numbers.rounded(spans.take(np.arange(0, len(spans), 2)))
-    changed[np.searchsorted(offsets, starts[long][doubtful], "right") - 1] = True
+    changed[owners[ends - starts >= _MOST_STEPS]] = True
+    apart = starts >= np.concatenate([[0], ends[:-1]])
+    edges = np.column_stack([starts[apart], ends[apart]]).ravel().astype(np.int32)
+    spans = pa.StringArray.from_buffers(len(edges) - 1, pa.py_buffer(edges), lines.buffers()[2])
+    spans = spans.take(np.arange(0, len(spans), 2))
+    is_number = matching(spans, _NUMBER)
+    changed[owners[apart][is_number][numbers.rounded(spans.filter(is_number))]] = True
+    changed &= mask(lines.is_valid())
     if not changed.any():
         return lines
-    rewritten = [_STRING_OR_FRACTION.sub(_kept, line) for line in lines.filter(changed).to_pylist()]
+    rewritten = [_STRING_OR_NUMBER.sub(_kept, line) for line in lines.filter(changed).to_pylist()]
     return pc.replace_with_mask(lines, pa.array(changed), pa.array(rewritten, types.TEXT))
 
 
@@ -123,9 +134,14 @@ def buffers(cells: Column) -> tuple[npt.NDArray[np.int32], npt.NDArray[np.uint8]
 
 
 def _kept(match: re.Match[str]) -> str:
-    if match[1] is None or Decimal(match[1]) == Decimal(repr(float(match[1]))):
+    number = match[1]
+    if number is None or number.lstrip("-").isdigit() or math.isinf(float(number)):  # the parser keeps these
         return match[0]
-    return f"{Decimal(match[1]):f}{_KEEP}"
+    if _LONG_EXPONENT.search(number):  # too long to write out
+        return f'"{number}"'
+    if Decimal(number) == Decimal(repr(float(number))):
+        return number
+    return f"{Decimal(number):f}{_KEEP}"
 
 
 def _unmarked(cells: Column) -> Column:
@@ -139,15 +155,39 @@ def _digits_at(data: npt.NDArray[np.uint8], places: Rows) -> Mask:
     return digits
 
 
-def _past_digits(data: npt.NDArray[np.uint8], points: Rows, step: int) -> Rows:
-    """From each point, the place of the first byte in that direction that is no digit, or the 40th that is."""
-    places, moving = points + step, np.arange(len(points))
-    for _ in range(40):
-        moving = moving[_digits_at(data, places[moving])]
+def _marks_of_long_numbers(data: npt.NDArray[np.uint8]) -> Rows:
+    """A cheap sieve. It gives each point or `e` that has eight digits on one side, or an exponent of -100 or less."""
+    found = [np.zeros(0, np.int64)]
+    for start in range(0, len(data), _CACHED_BYTES):
+        piece = data[start : start + _CACHED_BYTES + 1]
+        is_mark = (piece[1:] == ord(".")) | (piece[1:] | np.uint8(0x20) == ord("e"))
+        found.append(np.flatnonzero(is_mark & (piece[:-1] - np.uint8(ord("0")) < 10)) + (start + 1))
+    marks = np.concatenate(found)
+
+    def with_digits(places: Rows, steps: range) -> Rows:
+        for step in steps:
+            places = places[_digits_at(data, places + step)]
+        return places
+
+    negative = marks[data.take(marks + 1, mode="clip") == ord("-")]
+    long = (
+        with_digits(marks, range(-8, -1)),
+        with_digits(marks, range(8, 0, -1)),
+        with_digits(negative, range(4, 1, -1)),
+    )
+    return np.unique(np.concatenate(long))
+
+
+def _past(data: npt.NDArray[np.uint8], marks: Rows, step: int, passed: bytes) -> Rows:
+    """From each mark, the place of the first byte in that direction that is not to be passed, or of a far one."""
+    is_passed = np.isin(np.arange(256), list(passed))
+    places, moving = marks + step, np.arange(len(marks))
+    for _ in range(_MOST_STEPS):
+        moving = moving[is_passed[data.take(places[moving], mode="clip")]]
         if not len(moving):
             break
         places[moving] += step
-    return np.clip(places, -1, len(data))
+    return places
 
 
 def _depth(cell: Column) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from skippr_assets.contract import names
+from skippr_assets.contract import names, types
 from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.condition import tested_by
 from skippr_assets.contract.names import TOKEN
@@ -72,7 +72,12 @@ def inherit(target: Target, changes: Changes, timeline: Timeline, rows: pa.Table
 
 
 def _can_stay(target: Target, timeline: Timeline, column: str) -> bool:
-    """Unsent values are large, so they are read only for history, for `where`, or to settle a tie."""
+    """Unsent values are large, so they are read only for history, for `where`, or to settle a tie.
+
+    They are also read beside an interval, since DuckDB skips an update in place from one month to 30 days.
+    """
+    if types.INTERVAL in target.columns.types:
+        return False
     return not (target.keeps_history or timeline.scheme.clock or target.spec.spelling(column, tested_by(target.spec)))
 
 

@@ -29,8 +29,8 @@ _SHORTEST_PAUSE = 0.1
 log = logging.getLogger(__name__)
 
 
-class _Stopped(Exception):
-    pass
+class _Stopped(BaseException):
+    """No failure, so nothing on its way is to handle it."""
 
 
 @dataclass

@@ -65,7 +65,9 @@ class Sync:
         self.ledger, self.source, self.specs, self.run_id = ledger, source, specs, run_id
         self.warehouse, self.phases = ledger.warehouse, ledger.phases
         self._live = source if isinstance(source, LiveSource) else None
-        self.writers = {spec.name: Writer(self.warehouse, spec, run_id, self._live) for spec in specs}
+        self.writers = {
+            spec.name: Writer(self.warehouse, spec, run_id, self._live, ledger.restrictions) for spec in specs
+        }
         self.phases.track(self.writers)
         self.phases.together = source.commits_together
         self._reported: dict[str, Phase] = {name: self.phases[name] for name in self.phases.those(Stopped, Gone)}
@@ -86,6 +88,12 @@ class Sync:
         with self.source.session(self.warehouse.close):
             try:
                 yield
+            except SkipprError:
+                raise
+            except Exception as error:  # its text may quote a row, and so is not stored
+                fault = f"The sync ended in an unexpected {type(error).__name__}.\nIts output tells where."
+                self.note_errors(dict.fromkeys(self.writers, SkipprError(fault)))
+                raise
             finally:
                 self.phases.abandon_copies()
                 for table in self.writers:
@@ -192,6 +200,7 @@ class Sync:
             if state and not self.phases.has_stopped(spec.name):
                 with self.writing(spec.name) as writer:
                     refuse_another_owner(spec, state)
+                    self.ledger.restrictions.refuse_newer(spec, state)
                     left = state.memory.rebuilding
                     if left and not writer.reshaper.rebuild and (left.is_whole or self._live):
                         writer.receipt.state = rebuild.settle(self.warehouse, spec.name)
@@ -239,6 +248,7 @@ class Sync:
         state = self._own_state(spec.name)
         has_followed = not self._live or isinstance(self.phases[spec.name], Flowing | Gone)
         is_due = state is not None and concealment.is_due(spec, state)
+        is_due = is_due and not self.ledger.restrictions.newer(spec, state)
         return is_due and has_followed and not self.writers[spec.name].reshaper.rebuild
 
     def _is_moving(self, table: str) -> bool:

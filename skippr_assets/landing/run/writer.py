@@ -17,6 +17,7 @@ from skippr_assets.landing.batch import admission, sharing
 from skippr_assets.landing.batch.plan import Plan, plan
 from skippr_assets.landing.maintenance import concealment, rebuild, renaming
 from skippr_assets.landing.maintenance.reshaping import Reshaper
+from skippr_assets.landing.ownership import KnownRestrictions
 from skippr_assets.landing.run.mending import mended
 from skippr_assets.landing.run.receipt import COUNTS, REASONS, Receipt
 from skippr_assets.landing.target import retrying_conflicts
@@ -40,11 +41,17 @@ class Writer:
     """Lands changes in one table. `receipt` covers what has committed, also after a failure."""
 
     def __init__(
-        self, warehouse: Warehouse, spec: TableSpec, run_id: str | None = None, source: LiveSource | None = None
+        self,
+        warehouse: Warehouse,
+        spec: TableSpec,
+        run_id: str | None = None,
+        source: LiveSource | None = None,
+        restrictions: KnownRestrictions | None = None,
     ) -> None:
         """A live `source` is asked for the current value of a cell that cannot land."""
         self.warehouse, self.spec, self.run_id, self.source = warehouse, spec, run_id, source
         self.receipt, self.reshaper = Receipt(spec.name), Reshaper(warehouse)
+        self._restrictions = restrictions or KnownRestrictions()
         self._shared: State | None = None
         """The state after its last batch, while other workers may land ranges of the same copy."""
 
@@ -112,7 +119,8 @@ class Writer:
         if batch.received or planned.left_out or moved or state.deleted:
             self.receipt.add(state)
         if self._shared and self._shared.table_id == previous.table_id:
-            self.receipt.add_between(self._shared, previous)
+            set_aside_before = state.set_aside - planned.left_out["set_aside"]
+            self.receipt.add_between(self._shared, replace(previous, set_aside=set_aside_before))
         self._shared = state if state.memory.ranges else None
         self.receipt.left_out += planned.left_out
         counts = ", ".join(f"{getattr(state, name):,} {name}" for name in COUNTS)
@@ -138,6 +146,8 @@ class Writer:
     def _stored(self, spec: TableSpec, changes: Changes) -> Stored:
         stored = self.warehouse.describe(spec.place)
         sharing.refuse_outdated(spec, changes, stored.state)
+        if not spec.shadow:
+            self._restrictions.refuse_newer(spec, stored.state)
         if stored.state and stored.state.memory.rebuilding:
             rebuild.settle(self.warehouse, spec.name)
             stored = self.warehouse.describe(spec.place)

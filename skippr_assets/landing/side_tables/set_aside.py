@@ -18,7 +18,7 @@ from skippr_assets.contract.names import TOKEN
 from skippr_assets.contract.refusals import unfit
 from skippr_assets.contract.state import now
 from skippr_assets.contract.table import TableSpec
-from skippr_assets.contract.values import Inexact, Mask, blank, by_name, exact, mask, no_rows
+from skippr_assets.contract.values import Inexact, Mask, blank, by_name, exact, mask, no_rows, python_values
 from skippr_assets.landing.columns import apply_options, field_mask, hashed_text
 from skippr_assets.landing.keys import texts as key_texts
 from skippr_assets.landing.side_tables.erased import ErasedKeys
@@ -221,6 +221,6 @@ def _text(one: Changes, name: str) -> str | None:
     try:
         text: str | None = exact(column, types.TEXT)[0].as_py()
     except Inexact:
-        value = column[0].as_py()
+        (value,) = python_values(column)
         return value.hex() if isinstance(value, bytes) else str(value)
     return text

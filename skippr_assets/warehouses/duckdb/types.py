@@ -25,6 +25,8 @@ _NAMES = {
     "DATE": pa.date32(),
     "TIME": pa.time64("us"),
     "TIMESTAMP": types.TIMESTAMP,
+    "TIMESTAMP_S": pa.timestamp("s"),
+    "TIMESTAMP_MS": pa.timestamp("ms"),
     "TIMESTAMP_NS": pa.timestamp("ns"),
     "TIMESTAMP WITH TIME ZONE": types.TIMESTAMPTZ,
     "INTERVAL": types.INTERVAL,

@@ -92,7 +92,8 @@ def later_privacy(model, table):
     """It takes an earlier entry's place, which files cannot make up for without a rebuild."""
     option, in_use = model.pick([hash, exclude]), {option for column in table.columns for option in column.options}
     if "include" not in in_use and (model.source.is_database or option.__name__ not in in_use):
-        yield from option(model, table)
+        is_tighter = model.is_followed and not in_use & {"hash", "exclude"}
+        yield from (step._replace(verb="overtake") if is_tighter else step for step in option(model, table))
 
 
 def setting(table, option, value):

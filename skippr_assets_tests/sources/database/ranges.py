@@ -207,6 +207,12 @@ class Ranges:
 
         assert shop.landed() == [(key, 7) for key in range(1, ROWS)] and "resumes" in caplog.text
 
+    def test_each_record_that_a_range_sets_aside_is_counted_once(self, shop):
+        shop.tables["orders"] = {"columns": {"status": "int"}, "on_bad_row": "set_aside"}
+        shop.sql("UPDATE orders SET status = CASE WHEN MOD(id, 1000) = 0 THEN 'x' ELSE '7' END")
+
+        assert shop.sync().receipts["orders"].left_out == {"set_aside": 3}
+
 
 class SharedSnapshots:
     """Where workers read one snapshot, also tables that keep every change are split."""

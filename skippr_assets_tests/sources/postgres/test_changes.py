@@ -1,11 +1,14 @@
 """The cases where the log misleads, and types."""
 
+import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pytest
 
 from skippr_assets.contract.errors import Refused
+from skippr_assets.landing.run import writer
 from skippr_assets.sources.postgres import connection
 from skippr_assets_tests.sources.postgres.shop import LARGE
 
@@ -54,6 +57,39 @@ def test_types_arrive_exactly_and_alike_by_snapshot_and_by_log(shop):
     assert shop.landed("t") == [(*full, 1), (*empty, 2), (*full, 3), (*empty, 4)]
     assert shop.check("t")["matches_source"].status == "passed"
     assert shop.cli("attest --table t").startswith("t: equal.")
+
+
+def test_a_row_with_infinity_in_an_array_is_set_aside_explained_and_hashed(shop, monkeypatch):
+    monkeypatch.setenv("SALT", "pepper")
+    shop.tables["orders"] |= {"on_bad_row": "set_aside", "hash": ["days"], "hash_salt": "${SALT}"}
+    shop.sql("ALTER TABLE orders ADD n numeric(3), ADD times timestamp[], ADD days date[]")
+    shop.sql("INSERT INTO orders VALUES (1, '', 1, '{-infinity}', '{infinity}'), (2, '', 'NaN', '{infinity}', NULL)")
+    shop.sync()
+
+    landed, aside = shop.cli("explain orders 1 2 --json")["keys"]
+    assert (landed["row"]["times"], len(landed["row"]["days"])) == ('["-infinity"]', 64)
+    assert json.loads(aside["set_aside"][0]["content"])["times"] == '["infinity"]'
+
+
+def test_a_month_becomes_thirty_days_beside_a_value_that_was_not_sent(shop):
+    shop.sql("ALTER TABLE orders ADD span interval, ALTER status SET STORAGE EXTERNAL")
+    shop.sql("INSERT INTO orders VALUES (1, repeat('x', 9000), '1 month')")
+    shop.sync()
+    shop.sql("UPDATE orders SET span = '30 days'")
+    shop.sync()
+
+    assert shop.query("SELECT length(status), span::text FROM orders") == [(9000, "30 days")]
+
+
+def test_an_unexpected_error_counts_as_a_failed_sync(shop, monkeypatch):
+    shop.sync()
+    shop.sql("INSERT INTO orders VALUES (1, 'new')")
+    with monkeypatch.context() as patch, pytest.raises(OverflowError):
+        patch.setattr(writer, "plan", Mock(side_effect=OverflowError("private")))
+        shop.sync()
+
+    moving = shop.check()["moving"]
+    assert moving.is_trouble and "OverflowError" in moving.message and "private" not in moving.message
 
 
 def test_infinity_arrives(shop):

@@ -1,5 +1,8 @@
 """`sync --follow`, as a process of its own."""
 
+import pytest
+import tenacity
+
 from examples.postgres.cluster import Cluster
 from skippr_assets_tests.sources.postgres.shop import Shop
 
@@ -55,3 +58,19 @@ def test_a_copy_that_waits_holds_up_no_other_table(shop):
                 shop.arrives()
             assert [table["state"] for table in shop.cli("status --json")["tables"]] == ["following", "copying"]
         shop.arrives("lines")
+
+
+@pytest.mark.parametrize("option", [{"exclude": ["status"]}, {"where": "status = 'new'"}])
+def test_a_follower_does_not_undo_what_a_newer_config_keeps_out(shop, option):
+    shop.sql("INSERT INTO orders VALUES (1, 'private')")
+    with shop.following():
+        shop.arrives()
+        shop.tables["orders"] |= option
+        shop.sync()
+        shop.sql("INSERT INTO orders VALUES (2, 'private')")
+        for attempt in tenacity.Retrying(wait=tenacity.wait_fixed(0.2), stop=tenacity.stop_after_delay(90)):
+            with attempt:
+                assert "Restart this process" in shop.cli("status --json", 1)["tables"][0]["error"]
+    shop.sync()
+
+    assert shop.query("SELECT count(status) FROM orders") == [(0,)]

@@ -1,5 +1,7 @@
 """Tables that others made have types and constraints that this package never creates."""
 
+from datetime import datetime
+
 import pytest
 
 from skippr_assets.warehouses.duckdb.local import LocalDuckDB
@@ -20,3 +22,15 @@ def test_an_adopted_table_keeps_its_key_type_and_its_primary_key(tmp_path, kind,
         orders.apply(update(id=first, note=UNSENT, token=6), insert(id=second, token=1), insert(id=third, token=1))
 
         assert orders.rows() == [{"id": first, "note": "new", "big": 5}, {"id": third, "note": None, "big": None}]
+
+
+@pytest.mark.parametrize("kind", ["TIMESTAMP_S", "TIMESTAMP_MS"])
+def test_an_adopted_column_of_coarse_times_is_widened_and_rounds_nothing(tmp_path, kind):
+    old, new = datetime(2026, 1, 1), datetime(2026, 1, 1, microsecond=654321)
+    with LocalDuckDB(tmp_path / "x.duckdb") as warehouse:
+        orders = Table(warehouse, "orders")
+        orders.sql(f"CREATE TABLE {{table}} AS SELECT 1 AS id, {kind} '{old}' AS placed")
+        orders.adopt()
+        orders.apply(insert(id=2, placed=new, token=1))
+
+        assert orders.rows() == [{"id": 1, "placed": old}, {"id": 2, "placed": new}]
