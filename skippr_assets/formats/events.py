@@ -23,7 +23,7 @@ from skippr_assets.formats.envelopes.debezium import Debezium
 from skippr_assets.formats.envelopes.envelope import Envelope
 from skippr_assets.formats.envelopes.flat import Flat
 from skippr_assets.formats.faults import refuse
-from skippr_assets.formats.records import avro_binary, cells, json, lines
+from skippr_assets.formats.records import avro_binary, bytewise, cells, json, lines
 from skippr_assets.formats.records.avro import AvroRecords
 from skippr_assets.formats.records.avro_schema import Node
 from skippr_assets.formats.records.records import Field, Records
@@ -122,7 +122,7 @@ def json_groups(
         return [Group(rows, replace(json.bare(documents, origin), schema=schema), envelope)]
     groups = []
     for own, records in json.by_schema(documents, origin):
-        if (cells.first_bytes(records.documents) != ord("{")).any():
+        if (bytewise.first_bytes(records.documents) != ord("{")).any():
             kept = np.flatnonzero(~matching(records.documents, NULL))
             own, records = own[kept], records.take(kept)
         groups += [Group(rows[own], records, envelope)] if len(own) else []
@@ -201,7 +201,7 @@ class JsonLines(EventBlock):
     def _lines(self) -> tuple[Column, Column, Mask]:
         """Keys, values, and which values are null."""
         text = lines.decoded(self.raw_lines, self.origin)
-        plain = (cells.first_bytes(text) == ord("{")).all()
+        plain = (bytewise.first_bytes(text) == ord("{")).all()
         text = text if plain else pc.utf8_ltrim(text, "\ufeff")
         if not self.keyed:
             return text, text, np.zeros(len(text), np.bool_) if plain else matching(text, NULL)

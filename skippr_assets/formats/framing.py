@@ -14,7 +14,7 @@ from skippr_assets.contract.errors import redacted
 from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.values import Column, Rows, failing_rows, mask
 from skippr_assets.formats.faults import bad_records
-from skippr_assets.formats.records import cells
+from skippr_assets.formats.records import bytewise
 from skippr_assets.formats.records.avro import AvroRecords
 from skippr_assets.formats.records.avro_schema import Node
 from skippr_assets.formats.records.json_schema import JsonSchema
@@ -65,8 +65,8 @@ def with_header(data: bytes | None, headers: Mapping[str, bytes | None], part: P
 
 def by_framing(raw: Column) -> Iterator[tuple[Rows, bytes]]:
     """Those that are not null, apart for each schema, with the bytes that name it. Those are empty for no schema."""
-    offsets, data = cells.buffers(raw)
-    sizes, magic, lengths = np.diff(offsets), cells.first_bytes(raw), np.zeros(len(raw), np.int64)
+    offsets, data = bytewise.buffers(raw)
+    sizes, magic, lengths = np.diff(offsets), bytewise.first_bytes(raw), np.zeros(len(raw), np.int64)
     valid = mask(raw.is_valid())
     rows = np.flatnonzero(valid & (sizes >= _ID) & (magic == 0))
     ids = data[offsets[rows, None] + np.arange(1, _ID)].view(">i4").ravel()

@@ -22,7 +22,7 @@ from skippr_assets.formats import framing
 from skippr_assets.formats.envelopes.record_keys import SHARD
 from skippr_assets.formats.faults import BadInput
 from skippr_assets.formats.framing import Schemas, Text
-from skippr_assets.formats.records import cells
+from skippr_assets.formats.records import bytewise
 from skippr_assets.formats.records import json as json_records
 from skippr_assets.formats.records.records import Field, Records
 
@@ -78,7 +78,7 @@ def from_text(
     """A key that is no JSON is Connect's `Struct{id=1}`, or else a string as Kafka's string serializer writes it."""
     if key_format == "text":
         return json_records.bare(each_distinct(keys, json_text, keys.type), origin)
-    if key_format != "json" and not (cells.first_bytes(keys) == ord("{")).all():
+    if key_format != "json" and not (bytewise.first_bytes(keys) == ord("{")).all():
         is_json = matching(keys, rf'(?s)\s*\{{.*|\[["\d-].*\]|{_INTEGER}|"([^"\\]|\\.)*"')
         keys = pc.coalesce(each_distinct(blank(keys, is_json), partial(_as_json, spec), keys.type), keys)
     groups = json_records.by_schema(keys, origin)

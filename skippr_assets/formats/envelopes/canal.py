@@ -17,7 +17,7 @@ from skippr_assets.formats.decoded import Decoded, Kind, Kinds, Log
 from skippr_assets.formats.envelopes import envelope
 from skippr_assets.formats.envelopes.envelope import OTHER, Envelope, Keys
 from skippr_assets.formats.faults import refuse
-from skippr_assets.formats.records import cells
+from skippr_assets.formats.records import bytewise, cells, digits
 from skippr_assets.formats.records.json import JsonRecords
 from skippr_assets.formats.records.records import Image, Records
 
@@ -75,12 +75,14 @@ def _rows(spec: TableSpec, records: Records, kinds: Kinds, schema: str) -> tuple
     """A change for each row of each message, and the message that it is from. `old` pairs with `data` by index."""
     truncates = kinds == Kind.TRUNCATE
     refuse(records.origin, np.full(len(records), not schema.startswith("{")), '"mysqlType" is not an object')
-    refuse(records.origin, ~truncates & (cells.first_bytes(records.text("data")) != ord("[")), 'a change has no "data"')
-    data = cells.items(cells.keeping_digits(pc.if_else(truncates, "[null]", records.text("data"))))
+    refuse(
+        records.origin, ~truncates & (bytewise.first_bytes(records.text("data")) != ord("[")), 'a change has no "data"'
+    )
+    data = cells.items(digits.keeping_digits(pc.if_else(truncates, "[null]", records.text("data"))))
     messages = pc.list_parent_indices(data).to_numpy()
     origin, index = records.origin[messages], np.arange(len(messages)) - data.offsets.to_numpy()[messages]
     old_text = records.text("old")
-    old = cells.items(pc.if_else(cells.first_bytes(old_text) == ord("["), old_text, "[]"))
+    old = cells.items(pc.if_else(bytewise.first_bytes(old_text) == ord("["), old_text, "[]"))
     places = old.offsets.to_numpy()
     paired = pa.array(places[messages] + index, mask=index >= np.diff(places)[messages])
     before = JsonRecords(old.values.take(paired), origin).image("", envelope.key_names(spec))

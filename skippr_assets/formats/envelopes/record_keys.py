@@ -16,7 +16,7 @@ from skippr_assets.formats import block, joining
 from skippr_assets.formats.decoded import Decoded, Keying, Kind, Typed
 from skippr_assets.formats.envelopes import envelope, mongodb
 from skippr_assets.formats.faults import BadInput, refuse
-from skippr_assets.formats.records import cells, json
+from skippr_assets.formats.records import bytewise, cells, json
 from skippr_assets.formats.records.records import Cells, Image, Records
 from skippr_assets.formats.values import conversions
 
@@ -122,7 +122,7 @@ def _typed(spec: TableSpec, keys: Records) -> Iterator[tuple[Rows, Decoded]]:
 def _by_shape(keys: Records) -> list[Rows]:
     if not isinstance(keys, json.JsonRecords):
         return [np.arange(len(keys))]
-    firsts = cells.first_bytes(pc.ascii_ltrim_whitespace(keys.documents))
+    firsts = bytewise.first_bytes(pc.ascii_ltrim_whitespace(keys.documents))
     shapes = np.where(np.isin(firsts, list(b"{[")), firsts, 0)
     return [np.flatnonzero(shapes == shape) for shape in np.unique(shapes)]
 

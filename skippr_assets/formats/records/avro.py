@@ -12,7 +12,7 @@ from skippr_assets.contract import types
 from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.values import Column, Rows, mask
 from skippr_assets.formats.faults import bad_records, limit_columns
-from skippr_assets.formats.records import avro_binary, cells
+from skippr_assets.formats.records import avro_binary, bytewise, cells
 from skippr_assets.formats.records.avro_schema import Node
 from skippr_assets.formats.records.records import Cells, Image, Records
 
@@ -26,7 +26,7 @@ class AvroRecords(Records):
     @classmethod
     def of(cls, raw: Column, origin: Origin, schema: Node, header: int = 0) -> Self:
         """`header` is how many bytes stand before each record."""
-        offsets, data = cells.buffers(raw)
+        offsets, data = bytewise.buffers(raw)
         starts, ends = offsets[:-1].astype(np.int64) + header, offsets[1:].astype(np.int64)
         try:
             return cls(avro_binary.decode(schema, data.tobytes(), starts, ends), origin, schema)

@@ -20,7 +20,7 @@ from skippr_assets.contract.table import TableSpec
 from skippr_assets.contract.values import Column, Mask, mask, matching, single
 from skippr_assets.formats.block import Extent
 from skippr_assets.formats.faults import BadInput, Unfinished, bad_records, limit_columns, refuse
-from skippr_assets.formats.records import cells, lines
+from skippr_assets.formats.records import bytewise, lines
 
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 50
@@ -146,7 +146,7 @@ class Layout:
 
     def _well_quoted(self, records: Column, origin: Origin) -> Column:
         """The records as Arrow must have them. It would join text after a closing quote to the value in silence."""
-        if not cells.holds(records, b'"'):
+        if not bytewise.holds(records, b'"'):
             return records
         mark = re.escape(self.separator)
         field = f'(?:{self._lead}"{self._quoted}" *|{self._unquoted})'
@@ -167,7 +167,7 @@ class Layout:
         schema = pa.schema(dict.fromkeys(self.columns, types.TEXT))
         if not len(records):
             return schema.empty_table()
-        offsets, _ = cells.buffers(records)
+        offsets, _ = bytewise.buffers(records)
         data = records.buffers()[2][offsets[0] : offsets[-1]]
         uneven: list[pyarrow.csv.InvalidRow] = []
 

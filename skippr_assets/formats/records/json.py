@@ -14,7 +14,7 @@ from skippr_assets.contract import types
 from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.values import Column, Mask, Rows, blank, mask
 from skippr_assets.formats.faults import BadInput, bad_records, limit_columns, refuse
-from skippr_assets.formats.records import cells
+from skippr_assets.formats.records import cells, digits
 from skippr_assets.formats.records.records import Cells, Field, Image, Records
 
 _MOST_CELLS = 200_000_000
@@ -109,7 +109,7 @@ class JsonRecords(Records):
 
 
 def bare(documents: Column, origin: Origin) -> JsonRecords:
-    return JsonRecords(cells.keeping_digits(documents), origin)
+    return JsonRecords(digits.keeping_digits(documents), origin)
 
 
 def by_schema(documents: Column, origin: Origin) -> list[tuple[Rows, JsonRecords]]:

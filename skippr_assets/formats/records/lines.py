@@ -14,6 +14,7 @@ from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.values import Column, Mask, Rows, failing_rows
 from skippr_assets.formats.block import Extent
 from skippr_assets.formats.faults import RECORD_BYTES, BadInput, Unfinished, bad_records
+from skippr_assets.formats.records import bytewise
 
 BLOCK_BYTES = 8 * 2**20
 _SHORT_LINE, _SAMPLE_STEP = 8, 1009
@@ -93,11 +94,11 @@ def _line_starts(data: bytes, start: int, ending: bytes) -> tuple[Rows, Rows]:
     Where most lines are blank, each run of them stays in one piece, and so costs no more than its bytes.
     """
     text = np.frombuffer(data, np.uint8)[start:]
-    ends = text == ending[0]
-    if np.count_nonzero(sample := ends[::_SAMPLE_STEP]) <= len(sample) // _SHORT_LINE:
-        starts = start + np.concatenate([[0], np.flatnonzero(ends) + 1])
+    sample = text[::_SAMPLE_STEP]
+    if np.count_nonzero(sample == ending[0]) <= len(sample) // _SHORT_LINE:
+        starts = start + np.concatenate([[0], bytewise.places(lambda piece: piece == ending[0], text) + 1])
         return starts, np.arange(len(starts))
-    last = data.rfind(ending) - start
+    ends, last = text == ending[0], data.rfind(ending) - start
     cuts, breaks = ends[:last] & (text.max() > ord(" ")), ends[:last] | (text[:last] == ord("\r"))
     cuts[2:-2] &= ~(breaks[:-4] & breaks[1:-3] & breaks[3:-1] & breaks[4:])
     kept = np.append(np.flatnonzero(cuts), last)

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from skippr_assets.contract import types
 from skippr_assets.contract.values import Column, mask, matching
+from skippr_assets.formats.records import bytewise
 from skippr_assets.formats.records import cells as json_cells
 from skippr_assets.formats.values import schemas
 
@@ -19,7 +20,7 @@ class UnknownUnit(ValueError):
 
 def decode(cells: Column, target: pa.DataType, spelt: str) -> Column | None:
     """None where there is nothing to decode. `spelt` is the type's declared name, which may give the unit."""
-    kinds = set(np.unique(json_cells.first_bytes(cells)).tolist()) - {0}
+    kinds = set(np.unique(bytewise.first_bytes(cells)).tolist()) - {0}
     if pa.types.is_decimal(target) and kinds == set(b"{"):
         return schemas.variable_scale(cells)
     text = json_cells.plain(cells)

@@ -13,6 +13,7 @@ from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.values import Column, blank, each_distinct, mask, matching
 from skippr_assets.formats import numbers
 from skippr_assets.formats.decoded import Typed
+from skippr_assets.formats.records import bytewise
 from skippr_assets.formats.records import cells as json_cells
 from skippr_assets.formats.values import text
 
@@ -27,7 +28,7 @@ _BINARY = r'^\{"\$binary":"(?P<data>[^"]*)","\$type":"(?P<kind>[0-9a-fA-F]{1,2})
 
 def infer(cells: Column, origin: Origin) -> Typed:
     """Scalars of several kinds are all text. Beside an object or an array they are JSON."""
-    kinds = set(np.flatnonzero(np.bincount(json_cells.first_bytes(cells))).tolist()) - {0}
+    kinds = set(np.flatnonzero(np.bincount(bytewise.first_bytes(cells))).tolist()) - {0}
     if not kinds:
         return Typed(pa.nulls(len(cells)), inferred=True)
     if kinds & set(b"[{"):
@@ -38,13 +39,13 @@ def infer(cells: Column, origin: Origin) -> Typed:
     if kinds <= set(b"tf"):
         return Typed(pc.equal(spelt, "true"), spelt, True)
     if kinds <= _NUMBER:
-        column = numbers.floating(spelt) if json_cells.holds(spelt, b".eENI") else numbers.whole(spelt)
+        column = numbers.floating(spelt) if bytewise.holds(spelt, b".eENI") else numbers.whole(spelt)
         return Typed(column, None if column.type == types.TEXT else spelt, True)
     return Typed(spelt, inferred=True, mixed=kinds != set(b'"'))
 
 
 def is_extended(cells: Column) -> bool:
-    return json_cells.holds(cells, b"$") and bool(mask(pc.starts_with(cells, '{"$')).any())
+    return bytewise.holds(cells, b"$") and bool(mask(pc.starts_with(cells, '{"$')).any())
 
 
 def infer_extended(cells: Column, origin: Origin) -> Typed:

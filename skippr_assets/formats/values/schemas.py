@@ -17,6 +17,7 @@ from skippr_assets.contract.origin import Origin
 from skippr_assets.contract.values import Column, Inexact, among, blank, each_distinct, exact, mask
 from skippr_assets.formats import numbers
 from skippr_assets.formats.decoded import Typed
+from skippr_assets.formats.records import bytewise
 from skippr_assets.formats.records import cells as json_cells
 from skippr_assets.formats.records.records import Field
 from skippr_assets.formats.values import conversions, nested
@@ -79,8 +80,8 @@ def from_json(cells: Column, field: Field, origin: Origin) -> Typed:
     if kind in ("struct", "map", "union"):
         return Typed(_scalar_record(cells, field)) if _is_scalar_record(field) else _document(cells, field, origin)
     text = json_cells.plain(cells)
-    if logical == "Decimal" and (json_cells.first_bytes(cells) % ord('"')).any():  # decimal.format=numeric
-        packed = json_cells.first_bytes(cells) == ord('"')
+    if logical == "Decimal" and (bytewise.first_bytes(cells) % ord('"')).any():  # decimal.format=numeric
+        packed = bytewise.first_bytes(cells) == ord('"')
         scale, target = _decimal_type(field)
         unpacked = exact(decimals(from_base64(blank(text, ~packed)), scale), target)
         return Typed(pc.if_else(packed, unpacked, exact(blank(text, packed), target)))
@@ -150,7 +151,7 @@ def counted(counts: Column, kind: pa.DataType) -> Column:
 
 def decimals(unscaled: Column, scale: int) -> Column:
     """Big-endian two's complement integers as decimals, or as their text where they are very long."""
-    offsets, data = json_cells.buffers(unscaled)
+    offsets, data = bytewise.buffers(unscaled)
     lengths = np.diff(offsets)
     if not 0 <= scale <= 38 or lengths.max(initial=0) > 15 or not len(data):
         return each_distinct(unscaled, lambda value: _decimal_text(value, scale), types.TEXT)
