@@ -38,6 +38,8 @@ _NAMED = {
     **dict.fromkeys(["timestamptz_ms", "timestamptz_us", "timestamptz(6)"], TIMESTAMPTZ),
     **dict.fromkeys(["time_ms", "time_us", "time(6)"], pa.time64("us")),
 }
+COARSE = (pa.timestamp("s"), pa.timestamp("ms"))
+"""Only a table that another program made has these."""
 _INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 19}
 _MOST_DIGITS = 76
 
@@ -132,7 +134,7 @@ def wider(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:
         return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
     if is_number(old) and is_number(new):
         return _wider_number(old, new)
-    if old in (pa.timestamp("s"), pa.timestamp("ms")) and new == TIMESTAMP:  # in a table that another program made
+    if old in COARSE and new == TIMESTAMP:
         return new
     return None
 

@@ -138,6 +138,18 @@ def each_distinct(column: Column, change: Callable[[Any], object], kind: pa.Data
     return pa.array(list(map(change, coded.dictionary.to_pylist())), kind).take(coded.indices)
 
 
+def moments(text: Column, kind: pa.DataType) -> Column:
+    """Dates or timestamps from text. Infinity is the greatest number that the type holds, as in DuckDB."""
+    endless = pc.ends_with(text, "infinity")
+    if not mask(endless).any():
+        return text.cast(kind)
+    counter = pa.int32() if pa.types.is_date(kind) else pa.int64()
+    greatest = 2 ** (counter.bit_width - 1) - 1
+    ends = pc.if_else(pc.starts_with(text, "-"), -greatest, greatest).cast(counter)
+    finite = pc.if_else(endless, pa.scalar(None, types.TEXT), text).cast(kind).cast(counter)
+    return pc.if_else(endless, ends, finite).cast(kind)
+
+
 def python_values(column: Column) -> list[Any]:
     """As `to_pylist`. A value that holds a moment beyond Python's, such as infinity, has its moments as text."""
     with suppress(OverflowError):

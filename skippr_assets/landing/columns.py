@@ -20,7 +20,8 @@ from skippr_assets.contract.refusals import unfit
 from skippr_assets.contract.secrets import reveal
 from skippr_assets.contract.state import State
 from skippr_assets.contract.table import TableOptions, TableSpec
-from skippr_assets.contract.values import Column, Inexact, blank, exact, mask
+from skippr_assets.contract.values import MOST_FAILING, Column, Inexact, blank, exact, mask, matching, single
+from skippr_assets.formats import numbers
 from skippr_assets.landing.fields import FieldMask
 
 
@@ -170,7 +171,10 @@ def _prepared(spec: TableSpec, changes: Changes, name: str) -> Column:
     if name in changes.inference.texts and (target == types.TEXT or (is_hashed and target is None)):
         column = changes.inference.texts[name]
     try:
+        as_sent = column
         column = converted(spec, changes, name, column, types.normal(column.type) if target is None else target)
+        if name in changes.inference.columns and as_sent.type == types.TEXT and pa.types.is_floating(column.type):
+            _require_every_digit(blank(as_sent, changes.deleted | mask(column.is_null())))
         return hashed(spec, column) if is_hashed else _without_private_fields(spec, changes, name, column)
     except Inexact as error:
         if target is not None:
@@ -180,6 +184,13 @@ def _prepared(spec: TableSpec, changes: Changes, name: str) -> Column:
             cause = f"holds a {column.type} value that {types.name(types.normal(column.type))} cannot hold exactly"
             fix = "Declare it under `columns` as text or, for nanoseconds on DuckDB, as timestamp_ns."
         raise unfit(spec, changes, name, error.rows, cause, fix) from error
+
+
+def _require_every_digit(text: Column) -> None:
+    """A file's numbers stay text where no type holds them all, and Arrow would round that to a float."""
+    is_numeral = matching(text, r"[-+]?[\d.]+([eE][-+]?\d+)?")
+    if rows := np.flatnonzero(numbers.rounded(single(blank(text, ~is_numeral))))[:MOST_FAILING].tolist():
+        raise Inexact(rows)
 
 
 def _without_private_fields(spec: TableSpec, changes: Changes, name: str, column: Column) -> Column:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from skippr_assets.contract import types
 from skippr_assets.contract.errors import ConfigError, listing, redacted
-from skippr_assets.contract.values import Column, Inexact, exact, python_values
+from skippr_assets.contract.values import Column, Inexact, exact, moments, python_values
 from skippr_assets.landing.columns import hashed, salt_fingerprints
 from skippr_assets.landing.target import Target
 
@@ -76,7 +76,8 @@ def _typed(table: str, name: str, column: Column, kind: pa.DataType) -> Column:
     try:
         if kind == pa.binary():
             return pa.array([bytes.fromhex(re.sub(r"^(0x|\\x)", "", text)) for text in column.to_pylist()], kind)
-        return exact(column, kind)
+        is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+        return moments(column, kind) if is_moment else exact(column, kind)
     except (Inexact, ValueError) as error:
         raise ConfigError(f'{table}: its key "{name}" is {types.name(kind)}, which a key here is not.') from redacted(
             error

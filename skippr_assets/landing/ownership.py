@@ -19,23 +19,43 @@ def refuse_another_owner(spec: TableSpec, state: State) -> None:
         )
 
 
-class KnownRestrictions:
-    """A process reads its config once, so it must not undo what a sync with a newer config has since kept out."""
+class ConfigWatch:
+    """A process reads its config once, so it must not undo what a sync with a newer config has done since.
+
+    It tells by the options that keep something out of a table, since each table remembers those.
+    """
 
     def __init__(self) -> None:
-        self._known: dict[str, set[str]] = {}
+        self._seen: dict[str, tuple[State, set[str]]] = {}
+        """Each table's last state, and the restrictions that this process then had for it."""
+        self._outdated: dict[str, str] = {}
+        """For each table, what the other sync has changed."""
 
-    def newer(self, spec: TableSpec, state: State | None) -> list[str]:
-        """Those of the table that are not in the spec, and that it did not have when it was last seen."""
-        stored = _restrictions(state.memory) if state else set()
-        known = self._known[spec.name] = (self._known.get(spec.name, stored) & stored) | _restrictions(spec)
-        return sorted(stored - known)
+    def notice(self, spec: TableSpec, state: State | None) -> None:
+        """A table that has left its source is passed over, since it takes options from its heir."""
+        if state is None or state.memory.departure:
+            self._seen.pop(spec.name, None)
+            return
+        own, stored = _restrictions(spec), _restrictions(state.memory)
+        earlier, earlier_own = self._seen.get(spec.name, (state, own))
+        self._seen[spec.name], before = (state, own), _restrictions(earlier.memory)
+        if added := stored - before - own - earlier_own:
+            self._outdated[spec.name] = f"given {spec.name} {listing(sorted(added))}"
+        is_same_table = state.table_id == earlier.table_id and state.watermark is not None
+        if is_same_table and (lifted := (before & own & earlier_own) - stored):
+            self._outdated[spec.name] = f"lifted {listing(sorted(lifted))} from {spec.name}"
 
-    def refuse_newer(self, spec: TableSpec, state: State | None) -> None:
-        if newer := self.newer(spec, state):
+    def is_outdated(self, table: str) -> bool:
+        return table in self._outdated
+
+    def refuse_outdated(self, spec: TableSpec, state: State | None) -> None:
+        """The newer config may also have options for a table that has yet to land."""
+        self.notice(spec, state)
+        change = self._outdated.get(spec.name) or (state is None and next(iter(self._outdated.values()), None))
+        if change:
             raise ConfigError(
-                f"{spec.name}: another sync has given it {listing(newer)}, which was not in the config when this "
-                "process read it.\nNothing was written. Restart this process with the newer config."
+                f"{spec.name}: a sync with another config has {change}, since this process read its own.\n"
+                "Nothing was written. Restart this process with the newer config."
             )
 
 

@@ -101,6 +101,8 @@ class Adoption:
         if TOKEN not in columns.names:
             warehouse.alter(table, key, Growth({TOKEN: types.TEXT}, {}))
             columns = columns.append(pa.field(TOKEN, types.TEXT))
+        if coarse := [name for name in columns.names if name not in key and columns.field(name).type in types.COARSE]:
+            warehouse.alter(table, key, Growth({}, dict.fromkeys(coarse, types.TIMESTAMP)))
         # Tokens without a companion follow an unknown scheme, so they cannot be compared with those to come.
         unknown = "TRUE"
         if state and state.watermark:

@@ -60,7 +60,7 @@ class Omissions:
             rows = "the rows" if self.filtered_rows is None else counted(self.filtered_rows, "row")
             yield f"{rows} outside `where`"
         for count, noun, rest in (
-            (self.keyless_rows, "row", " with a null key"),
+            (self.keyless_rows, "row", " whose key is null or cannot land"),
             (self.set_aside_records, "set-aside record", ""),
             (self.erased_keys, "erased key", ""),
             (self.keys_in_flight, "key", " with a change in flight"),

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from skippr_assets.contract import types
 from skippr_assets.contract.changes import Changes
 from skippr_assets.contract.condition import Undecided, parse_condition
-from skippr_assets.contract.errors import BadRows
+from skippr_assets.contract.errors import BadRows, command, refusal
 from skippr_assets.contract.table import TableSpec
 from skippr_assets.contract.values import Column, Inexact, Mask, blank, exact, mask
 from skippr_assets.landing.columns import apply_options, tested_columns
@@ -35,7 +35,7 @@ def stored_form(spec: TableSpec, changes: Changes, stored: pa.Schema) -> StoredF
         while not spec.drops(name) and (spelt or name) not in columns:
             try:
                 prepared = apply_options(spec, changes.with_columns({name: column})).rows[name]
-                columns[spelt or name] = exact(prepared, stored.field(spelt).type) if spelt else prepared
+                columns[spelt or name] = _as_stored(spec, prepared, stored.field(spelt)) if spelt else prepared
             except (BadRows, Inexact) as error:
                 unfit = np.isin(np.arange(len(changes)), error.rows) if error.rows else mask(column.is_valid())
                 column, bad = blank(column, unfit), bad | unfit
@@ -52,6 +52,18 @@ def as_read_back(warehouse: Warehouse, column: Column) -> Column:
     if pa.types.is_list(column.type) and not warehouse.keeps_null_lists:
         return column.take(pa.array(np.arange(len(column)), mask=np.asarray(pc.list_value_length(column)) == 0))
     return column
+
+
+def _as_stored(spec: TableSpec, column: Column, stored: pa.Field) -> Column:
+    """A key for which a batch would widen the table must not pass for none, or its row would be missed."""
+    try:
+        return exact(column, stored.type)
+    except Inexact as error:
+        if spec.spelling(stored.name, spec.business_key) and types.wider(stored.type, column.type):
+            cause = f'its key "{stored.name}" is {types.name(stored.type)}, which is too narrow for some of its keys'
+            fix = f"To widen it, run {command('sync', '--resnapshot', '--table', spec.name)}."
+            raise refusal(spec.name, cause, fix) from error
+        raise
 
 
 def _meets_condition(spec: TableSpec, changes: Changes, rows: pa.Table, bad: Mask) -> Mask:

@@ -164,3 +164,16 @@ def test_the_json_parser_changes_no_number(numbers):
 def test_half_of_a_surrogate_pair_is_named(folder):
     with pytest.raises(Refused, match=r"half of a UTF-16 surrogate pair in .*line 2"):
         folder.load(jsonl({"id": 1, "v": "\U0001f600"}, {"id": 2, "v": "\ud83d"}))
+
+
+@pytest.mark.parametrize("number", ["1e400", "1e-400", "9007199254740993"])
+def test_a_declared_double_rounds_no_number_whatever_its_neighbours(folder, number):
+    with pytest.raises(Refused, match=r"is declared as double.*lines? 1"):
+        folder.load(f'{{"id": 1, "v": {number}}}\n{{"id": 2, "v": 1e-60}}\n', columns={"v": "double"})
+
+
+def test_a_later_include_warns_of_the_values_that_stay(folder, caplog):
+    folder.load(jsonl({"id": 1, "ssn": "a", "n": 1}))
+    orders = folder.load(jsonl({"id": 1, "ssn": "b", "n": 2}), include=["n"])
+
+    assert orders.rows() == [{"id": 1, "ssn": "a", "n": 2}] and "include leaves out ssn" in caplog.text

@@ -39,6 +39,8 @@ def conceal(warehouse: Warehouse, spec: TableSpec) -> State:
     hashed = [name for name in stored if name not in forgotten and _can_hash(table, name, stored[name])]
     were_hashed = (*memory.hash, *table.state.hashed_columns)
     _warn_of_old_values(table, [name for name in forgotten if name.lower() not in memory.private], hashed)
+    if spec.include != memory.include and not spec.is_from_database:
+        _warn_of_kept_values(table)
     if set(spec.exclude) - set(memory.exclude) or set(spec.hash) - set(memory.hash):
         table.commit(table.batch([forgetting_errors(table)]), error=without_message(table.state))
 
@@ -122,6 +124,13 @@ def _warn_of_old_values(target: Target, forgotten: Collection[str], hashed: Coll
     if unsure := [name for name in hashed if not _hashes_as_sent(target, name, stored[name])]:
         fix = f"For one hash of each value, run {rebuild_command(target.name)}."
         log.warning("%s: the source may spell %s otherwise than it was stored. %s", target.name, listing(unsure), fix)
+
+
+def _warn_of_kept_values(target: Target) -> None:
+    """Files and topics may not have them any more, so only `exclude` removes them."""
+    if kept := [name for name in target.values if target.spec.drops(name) and not target.spec.excludes(name)]:
+        warning = "%s: include leaves out %s, but the values that have landed stay. Only exclude removes them."
+        log.warning(warning, target.name, listing(kept))
 
 
 def _forgetting(target: Target, columns: Collection[str]) -> list[Statement]:

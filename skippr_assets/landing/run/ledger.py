@@ -7,7 +7,7 @@ from skippr_assets.contract import names
 from skippr_assets.contract.errors import Refused
 from skippr_assets.contract.phases import Phases
 from skippr_assets.contract.state import State, now
-from skippr_assets.landing.ownership import KnownRestrictions
+from skippr_assets.landing.ownership import ConfigWatch
 from skippr_assets.warehouses.warehouse import Warehouse
 
 
@@ -18,7 +18,7 @@ class WarehouseLedger:
         """A state that is out of date does no harm, since each batch is checked against the stored position."""
         self.warehouse, self.trusted_for = warehouse, trusted_for
         self.states: dict[str, State | None] = {}
-        self.phases, self.restrictions = Phases(), KnownRestrictions()
+        self.phases, self.watch = Phases(), ConfigWatch()
         self.shadows: dict[str, tuple[str, State | None]] = {}
         """For each table that is being built anew, its shadow's name and state."""
         self._idle: dict[str, tuple[object, str | None]] = {}

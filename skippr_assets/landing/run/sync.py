@@ -65,9 +65,7 @@ class Sync:
         self.ledger, self.source, self.specs, self.run_id = ledger, source, specs, run_id
         self.warehouse, self.phases = ledger.warehouse, ledger.phases
         self._live = source if isinstance(source, LiveSource) else None
-        self.writers = {
-            spec.name: Writer(self.warehouse, spec, run_id, self._live, ledger.restrictions) for spec in specs
-        }
+        self.writers = {spec.name: Writer(self.warehouse, spec, run_id, self._live, ledger.watch) for spec in specs}
         self.phases.track(self.writers)
         self.phases.together = source.commits_together
         self._reported: dict[str, Phase] = {name: self.phases[name] for name in self.phases.those(Stopped, Gone)}
@@ -195,12 +193,12 @@ class Sync:
 
     def _ready(self) -> list[TableSpec]:
         """The tables to read: those that have not stopped, are this config's, and have no rebuild left half done."""
+        self._stop_outdated_tables()
         for spec in self.specs:
             state = self.ledger.committed(spec.name)
             if state and not self.phases.has_stopped(spec.name):
                 with self.writing(spec.name) as writer:
                     refuse_another_owner(spec, state)
-                    self.ledger.restrictions.refuse_newer(spec, state)
                     left = state.memory.rebuilding
                     if left and not writer.reshaper.rebuild and (left.is_whole or self._live):
                         writer.receipt.state = rebuild.settle(self.warehouse, spec.name)
@@ -212,6 +210,13 @@ class Sync:
                     if not writer.reshaper.rebuild:
                         writer.receipt.state = succession.succeed(self.warehouse, spec, state)
         return [spec for spec in self.specs if not self.phases.has_stopped(spec.name)]
+
+    def _stop_outdated_tables(self) -> None:
+        """Those that have landed come first, since they tell whether there is a newer config."""
+        for spec in sorted(self.specs, key=lambda spec: self.ledger.committed(spec.name) is None):
+            if not self.phases.has_stopped(spec.name):
+                with self.writing(spec.name):
+                    self.ledger.watch.refuse_outdated(spec, self._own_state(spec.name))
 
     def _settled(self, spec: TableSpec, fresh_for: timedelta) -> State | None:
         """The state to note for a table, if that is due. One that is not set up commits an empty batch instead."""
@@ -248,7 +253,7 @@ class Sync:
         state = self._own_state(spec.name)
         has_followed = not self._live or isinstance(self.phases[spec.name], Flowing | Gone)
         is_due = state is not None and concealment.is_due(spec, state)
-        is_due = is_due and not self.ledger.restrictions.newer(spec, state)
+        is_due = is_due and not self.ledger.watch.is_outdated(spec.name)
         return is_due and has_followed and not self.writers[spec.name].reshaper.rebuild
 
     def _is_moving(self, table: str) -> bool:

@@ -17,7 +17,7 @@ from skippr_assets.landing.batch import admission, sharing
 from skippr_assets.landing.batch.plan import Plan, plan
 from skippr_assets.landing.maintenance import concealment, rebuild, renaming
 from skippr_assets.landing.maintenance.reshaping import Reshaper
-from skippr_assets.landing.ownership import KnownRestrictions
+from skippr_assets.landing.ownership import ConfigWatch
 from skippr_assets.landing.run.mending import mended
 from skippr_assets.landing.run.receipt import COUNTS, REASONS, Receipt
 from skippr_assets.landing.target import retrying_conflicts
@@ -46,12 +46,12 @@ class Writer:
         spec: TableSpec,
         run_id: str | None = None,
         source: LiveSource | None = None,
-        restrictions: KnownRestrictions | None = None,
+        watch: ConfigWatch | None = None,
     ) -> None:
         """A live `source` is asked for the current value of a cell that cannot land."""
         self.warehouse, self.spec, self.run_id, self.source = warehouse, spec, run_id, source
         self.receipt, self.reshaper = Receipt(spec.name), Reshaper(warehouse)
-        self._restrictions = restrictions or KnownRestrictions()
+        self._watch = watch or ConfigWatch()
         self._shared: State | None = None
         """The state after its last batch, while other workers may land ranges of the same copy."""
 
@@ -147,7 +147,7 @@ class Writer:
         stored = self.warehouse.describe(spec.place)
         sharing.refuse_outdated(spec, changes, stored.state)
         if not spec.shadow:
-            self._restrictions.refuse_newer(spec, stored.state)
+            self._watch.refuse_outdated(spec, stored.state)
         if stored.state and stored.state.memory.rebuilding:
             rebuild.settle(self.warehouse, spec.name)
             stored = self.warehouse.describe(spec.place)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from skippr_assets.contract import types
 from skippr_assets.contract.errors import redacted
-from skippr_assets.contract.values import Column, Inexact, exact, failing_rows, mask
+from skippr_assets.contract.values import Column, Inexact, exact, failing_rows, moments
 
 _BY_NAME = {
     "bool": pa.bool_(),
@@ -82,7 +82,7 @@ def _parse(text: Column, kind: pa.DataType) -> Column:
         )
         return pa.ListArray.from_arrays(items.offsets, _parse(items.values, kind.value_type), mask=items.is_null())
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return _moments(text, kind)
+        return moments(text, kind)
     special = _SPECIAL.get(str(kind))
     try:
         return special(text) if special else exact(text, kind)
@@ -95,18 +95,6 @@ def elements(array: str) -> list[str | None]:
         raise ValueError("it has several dimensions, or does not start at 1")
     items = _ELEMENT.findall(array[1:-1])
     return [None if bare == "NULL" else bare or re.sub(r"(?s)\\(.)", r"\1", quoted) for quoted, bare in items]
-
-
-def _moments(text: Column, kind: pa.DataType) -> Column:
-    """Infinity is the greatest number that the type holds, as in DuckDB."""
-    endless = pc.ends_with(text, "infinity")
-    if not mask(endless).any():
-        return text.cast(kind)
-    counter = pa.int32() if pa.types.is_date(kind) else pa.int64()
-    greatest = 2 ** (counter.bit_width - 1) - 1
-    ends = pc.if_else(pc.starts_with(text, "-"), -greatest, greatest).cast(counter)
-    finite = pc.if_else(endless, pa.scalar(None, types.TEXT), text).cast(kind).cast(counter)
-    return pc.if_else(endless, ends, finite).cast(kind)
 
 
 def _bytes(text: Column) -> Column:

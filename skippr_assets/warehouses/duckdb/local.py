@@ -260,6 +260,9 @@ class LocalDuckDB(DuckDBWarehouse):
             return WarehouseError(
                 f"{self.path} cannot be written: {text}\nGive the runner write access.", "permissions"
             )
+        if "Cannot change the type of a column that has a UNIQUE" in text:
+            fix = "A value needs a wider type there. Make the table again without that constraint, and sync."
+            return WarehouseError(f"{self.address}: {text}\n{fix}")
         if "different configuration" in text:
             fix = "Close that connection, or give its DuckDBResource to the IO manager as `duckdb`."
             return WarehouseError(f"This process already has {self.path} open with other settings.\n{fix}", "config")

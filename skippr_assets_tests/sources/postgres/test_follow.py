@@ -60,6 +60,11 @@ def test_a_copy_that_waits_holds_up_no_other_table(shop):
         shop.arrives("lines")
 
 
+@tenacity.retry(wait=tenacity.wait_fixed(0.2), stop=tenacity.stop_after_delay(90), reraise=True)
+def eventually(condition):
+    assert condition()
+
+
 @pytest.mark.parametrize("option", [{"exclude": ["status"]}, {"where": "status = 'new'"}])
 def test_a_follower_does_not_undo_what_a_newer_config_keeps_out(shop, option):
     shop.sql("INSERT INTO orders VALUES (1, 'private')")
@@ -68,9 +73,21 @@ def test_a_follower_does_not_undo_what_a_newer_config_keeps_out(shop, option):
         shop.tables["orders"] |= option
         shop.sync()
         shop.sql("INSERT INTO orders VALUES (2, 'private')")
-        for attempt in tenacity.Retrying(wait=tenacity.wait_fixed(0.2), stop=tenacity.stop_after_delay(90)):
-            with attempt:
-                assert "Restart this process" in shop.cli("status --json", 1)["tables"][0]["error"]
+        eventually(lambda: "Restart this process" in shop.check()["moving"].message)
     shop.sync()
 
     assert shop.query("SELECT count(status) FROM orders") == [(0,)]
+
+
+def test_an_outdated_follower_puts_back_no_option(shop):
+    shop.sql("INSERT INTO orders VALUES (1, 'new')")
+    shop.settings |= {"discover": ["public.*"], "tables": {"orders": {"exclude": ["status"]}}}
+    shop.sync()
+    with shop.following():
+        shop.sql("INSERT INTO orders VALUES (2, 'new')")
+        eventually(lambda: len(shop.landed()) == 2)
+        shop.settings["tables"] = {"orders": {}}
+        shop.sync()
+        eventually(lambda: "lifted exclude" in str(shop.check()["moving"].message))
+
+    assert shop.landed() == [(1, "new"), (2, "new")]

@@ -164,3 +164,30 @@ def test_an_erased_row_stays_away_through_pending_changes_copies_and_repairs(sho
     shop.cli("erase orders 7 --lift")
     shop.cli("repair orders")
     assert shop.landed() == [(7, "secret too"), (8, "kept")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "stored", "old", "new"),
+    [("bigint", "INTEGER", "1", str(2**40)), ("timestamp", "TIMESTAMP_S", "2026-01-01", "2026-01-01 00:00:00.4")],
+)
+def test_an_adopted_key_that_is_too_narrow_hides_no_row(shop, kind, stored, old, new):
+    shop.sql(f"CREATE TABLE t (id {kind} PRIMARY KEY)", f"INSERT INTO t VALUES ('{old}'), ('{new}')")
+    shop.settings["tables"] = {"t": {}}
+    with shop.config.warehouse.open() as warehouse:
+        warehouse.execute(f"CREATE TABLE t AS SELECT '{old}'::{stored} AS id")
+    shop.cli("adopt --all --yes")
+
+    assert "sync --resnapshot --table t" in shop.check("t")["nothing_unmended"].message
+    shop.cli("sync --resnapshot --table t")
+    assert shop.landed("t") == shop.sql("SELECT * FROM t ORDER BY id")
+    assert not any(result.is_trouble for result in shop.check("t").values())
+
+
+def test_an_infinite_key_can_be_named(shop):
+    shop.sql("CREATE TABLE t (id timestamptz PRIMARY KEY)", "INSERT INTO t VALUES ('infinity')")
+    shop.settings["tables"] = {"t": {}}
+    shop.sync()
+
+    assert shop.cli("explain t infinity --json")["keys"][0]["source"]["verdict"] == "equal"
+    shop.cli("erase t infinity --yes")
+    assert shop.landed("t") == []
