@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import dropwhile, takewhile
 
 from skippr_assets_tests.simulator.oracle import erasures
-from skippr_assets_tests.simulator.oracle.bindings import moved_columns
+from skippr_assets_tests.simulator.oracle.bindings import bound_columns, moved_columns
 from skippr_assets_tests.simulator.oracle.options import key_of, landed, treatments
 from skippr_assets_tests.simulator.oracle.values import canonical, is_bad, shown
 from skippr_assets_tests.simulator.oracle.violation import Violation
@@ -18,7 +18,8 @@ def check_options_resolve(journal, name):
         is_missing = old_name not in table.columns
         is_still_included = option == "include" and not is_missing and new_name in journal.now.options(name)[option]
         was_rebuilt_without = new_name is None and any("--rebuild" in state.event for state in journal.states)
-        has_hidden = is_old_option and journal.claims[name]
+        was_bound = bound_columns(journal, name, option)[old_name] is not None
+        has_hidden = is_old_option and journal.claims[name] and was_bound
         hides_nothing = option in ("hash", "exclude") and new_name is None and not has_hidden
         is_still_hidden = option in ("hash", "exclude") and not is_missing and _is_hidden(journal, name, new_name)
         if is_still_included or is_still_hidden or hides_nothing or (was_rebuilt_without and option != "where"):
