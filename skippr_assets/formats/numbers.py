@@ -26,7 +26,8 @@ def rounded(text: Column) -> Mask:
 
 def floating(text: Column) -> Column:
     """Doubles, where each reads back as it was written. Otherwise as `fixed` has them."""
-    doubtful = pc.or_(pc.greater(pc.binary_length(text), _SAFE_IN_A_DOUBLE), pc.match_substring(text, "e"))
+    has_exponent = pc.match_substring(pc.ascii_lower(text), "e")
+    doubtful = pc.or_(pc.greater(pc.binary_length(text), _SAFE_IN_A_DOUBLE), has_exponent)
     return fixed(text) if rounded(text.filter(doubtful)).any() else text.cast(pa.float64())
 
 

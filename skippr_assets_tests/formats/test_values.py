@@ -141,6 +141,7 @@ def test_a_record_past_the_limit_is_named_by_its_own_line(folder, start):
         "-9007199254740993e-2",
         f"1.{'0' * 50}1",
         "1e-400",
+        "1E400",
         "1.23456e-320",
     ],
 )
@@ -166,7 +167,7 @@ def test_half_of_a_surrogate_pair_is_named(folder):
         folder.load(jsonl({"id": 1, "v": "\U0001f600"}, {"id": 2, "v": "\ud83d"}))
 
 
-@pytest.mark.parametrize("number", ["1e400", "1e-400", "9007199254740993"])
+@pytest.mark.parametrize("number", ["1e400", "1E400", "1e-400", "9007199254740993"])
 def test_a_declared_double_rounds_no_number_whatever_its_neighbours(folder, number):
     with pytest.raises(Refused, match=r"is declared as double.*lines? 1"):
         folder.load(f'{{"id": 1, "v": {number}}}\n{{"id": 2, "v": 1e-60}}\n', columns={"v": "double"})

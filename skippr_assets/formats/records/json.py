@@ -114,7 +114,7 @@ def bare(documents: Column, origin: Origin) -> JsonRecords:
 
 def by_schema(documents: Column, origin: Origin) -> list[tuple[Rows, JsonRecords]]:
     """The payloads of `{schema, payload}` records, apart for each schema. Other records stay as they are."""
-    wrapped = mask(pc.match_substring_regex(documents, r'^\s*\{\s*"(schema|payload)"\s*:'))
+    wrapped = _is_wrapped(documents)
     if not wrapped.any():
         return [(np.arange(len(documents)), bare(documents, origin))]
     schemas, payloads = _unwrapped(documents, wrapped, origin)
@@ -128,6 +128,14 @@ def by_schema(documents: Column, origin: Origin) -> list[tuple[Rows, JsonRecords
         except (ValueError, RecursionError) as error:
             raise bad_records(origin, rows, '"schema" is not a Kafka Connect schema') from error
     return groups
+
+
+def _is_wrapped(documents: Column) -> Mask:
+    """A look at the first bytes spares most blocks the slower pattern."""
+    starts = pc.unique(pc.binary_slice(documents.view(pa.binary()), 0, 4)).drop_null().to_pylist()
+    if all(start[:2] == b'{"' and start[2:] not in (b"sc", b"pa") for start in starts):
+        return np.zeros(len(documents), np.bool_)
+    return mask(pc.match_substring_regex(documents, r'^\s*\{\s*"(schema|payload)"\s*:'))
 
 
 def _unwrapped(documents: Column, wrapped: Mask, origin: Origin) -> tuple[Column, Column]:
