@@ -1,3 +1,3 @@
-from skippr_assets.cli.commands import main
+from skippr_assets.cli.commands import as_process
 
-main(prog_name="skippr-assets")
+as_process()

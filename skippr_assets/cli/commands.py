@@ -1,5 +1,7 @@
 """The commands and their flags. The work is in `actions`, which loads only once a command runs."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,12 @@ def main() -> None:
 
     Exit status: 0 done, 1 a check or a write failed, 2 bad usage, config or input.
     """
+
+
+def as_process() -> None:
+    """Python's last search for garbage, through all that the libraries have loaded, is a tenth of an idle sync."""
+    atexit.register(gc.freeze)
+    main(prog_name="skippr-assets")
 
 
 main.add_command(load)

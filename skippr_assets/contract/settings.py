@@ -45,10 +45,11 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: Any) -> Any:
+        options = cls.option_names()
         for key in data if isinstance(data, Mapping) else ():
-            if key not in cls.option_names() and key not in cls.model_fields:
-                hint = suggestion(str(key).lower(), cls.option_names())
-                raise ValueError(f'unknown key "{key}".{hint or " The keys are: " + ", ".join(cls.option_names())}')
+            if key not in options and key not in cls.model_fields:
+                hint = suggestion(str(key).lower(), options)
+                raise ValueError(f'unknown key "{key}".{hint or " The keys are: " + ", ".join(options)}')
         return data
 
 

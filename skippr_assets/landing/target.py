@@ -74,7 +74,8 @@ class Target:
     @property
     def values(self) -> list[str]:
         """The source's columns outside the key."""
-        return [name for name in self.columns.names if name not in (*self.key, names.TOKEN, *self.stamps)]
+        others = {*self.key, names.TOKEN, *self.stamps}
+        return [name for name in self.columns.names if name not in others]
 
     @property
     def stamps(self) -> list[str]:

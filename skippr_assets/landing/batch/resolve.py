@@ -78,7 +78,7 @@ def resolve(migrated: Migrated) -> Resolved:
 def _needs_absent_columns(migrated: Migrated, timeline: Timeline) -> bool:
     """An engine keeps an absent column by key. That will not do where a whole row is needed, or a key's row changes."""
     target, changes = migrated.target, migrated.changes
-    if all(name in changes.rows.column_names for name in target.values):
+    if set(target.values) <= set(changes.rows.column_names):
         return False
     reads_rows = target.keeps_history or target.spec.where or target.state.set_aside or migrated.sent.rejects
     if changes.gaps.whole_rows or reads_rows:
@@ -88,8 +88,8 @@ def _needs_absent_columns(migrated: Migrated, timeline: Timeline) -> bool:
 
 def _with_absent_columns(target: Target, changes: Changes) -> Changes:
     """The table's columns that the batch lacks, as gaps."""
-    absent = [target.columns.field(name) for name in target.values if name not in changes.rows.column_names]
-    rows = changes.rows
+    rows, present = changes.rows, set(changes.rows.column_names)
+    absent = [target.columns.field(name) for name in target.values if name not in present]
     for field in absent:
         rows = rows.append_column(field.name, pa.nulls(len(changes), field.type))
     everywhere = {field.name: ~changes.deleted for field in absent if field.name not in target.state.memory.cleared}
@@ -166,12 +166,13 @@ def _as_batch(target: Target, changes: Changes, resolved: WholeRows, low: LowWat
     if len(left := gone[resolved.filtered[gone]]):
         keys = ascending(stamped, left)
         side.append(SideWrite(names.filtered(target.place), keys.select(target.key), keys))
+    written = {*resolved.rows.column_names, TOKEN}
     return Batch(
         table=target.place,
         key=target.key,
         upserts=ascending(resolved.rows, live).append_column(TOKEN, ascending(timeline.tokens, live)),
         deletes=ascending(stamped, gone),
-        kept=tuple(name for name in target.columns.names if name not in (*resolved.rows.column_names, TOKEN)),
+        kept=tuple(name for name in target.columns.names if name not in written),
         unsent={name: cells[live] for name, cells in resolved.unsent.items() if cells[live].any()},
         received=received,
         guarded=is_old and not changes.order.overrides,

@@ -31,7 +31,8 @@ class Versions:
         )
         self.timeline, self.rows, self.time = self.whole.timeline, self.whole.rows, self.changes.order.taken_at or now()
         self.low = resolved.low
-        self.compared = [name for name in self.target.values if name in self.rows.column_names]
+        present = set(self.rows.column_names)
+        self.compared = [name for name in self.target.values if name in present]
 
     def writes(self) -> list[SideWrite]:
         timeline, extra = self.timeline, list[pa.Table]()
