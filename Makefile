@@ -8,7 +8,7 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 # Where Python may not write bytecode itself, each process would compile Dagster again.
 export UV_COMPILE_BYTECODE := 1
 
-.PHONY: run ui run-database run-postgres run-mysql run-mongodb run-kafka run-dbt run-cluster run-migrations test quick test-versions lint conformance crashes crashes-mongodb upgrades simulate bench pins servers compiled
+.PHONY: run ui run-database run-postgres run-mysql run-mongodb run-kafka run-dbt run-cluster run-migrations test test-long quick test-versions lint conformance crashes crashes-mongodb upgrades simulate bench pins servers compiled
 
 run: $(READY)
 	@$(BIN)/python examples/shop/run.py
@@ -43,7 +43,10 @@ run-migrations: $(READY) $(WAGTAIL)/.ready servers
 
 # Three workers suit two cores, since the daemon's test mostly waits for the clock.
 test: compiled servers
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal -m "not long"
+
+test-long: compiled servers
+	$(BIN)/pytest -n 3 --dist worksteal -m long
 
 quick: compiled
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"

@@ -17,6 +17,8 @@ SLOW = (
     r"end_to_end/|sources/(postgres|mysql|mongodb|kafka)/|test_(crossings|scale|locks)\.py"
 )
 """Tests that start a server or several processes, and the second run of each statement on DuckDB."""
+LONG = r"sources/(mysql|mongodb)/.*\[.*bigquery|mysql/test_(alterations|life|privacy)\.py.*\[.*mariadb|motherduck_lake"
+"""Further pairings of a source and a warehouse, for which CI has no time. A test's only pairing is never among them."""
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false", DO_NOT_TRACK="1")
 use_packaged_extensions()
@@ -53,9 +55,12 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
+    otherwise_paired = {(item.parent, item.originalname) for item in items if not re.search(LONG, item.nodeid)}
     for item in items:
         if re.search(SLOW, item.nodeid):
             item.add_marker(pytest.mark.slow)
+        if re.search(LONG, item.nodeid) and (item.parent, item.originalname) in otherwise_paired:
+            item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from skippr_assets.orchestration import internals
 
 _TAG = ".dagster/skippr/heartbeat"
 _BEAT_SECONDS, SILENT_SECONDS = 30, 300
-_LONGEST_QUEUE = 6 * 3600
+_LONGEST_BEAT, _LONGEST_QUEUE = 10, 6 * 3600
 
 
 @contextmanager
@@ -24,11 +24,13 @@ def beating(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
             with suppress(Exception):  # a beat that Dagster's database misses costs at most a second sync
                 internals.add_run_tags(instance, run_id, {_TAG: str(int(time.time()))})
 
-    Thread(target=beat, daemon=True).start()
+    heart = Thread(target=beat, daemon=True)
+    heart.start()
     try:
         yield
     finally:
         done.set()
+        heart.join(_LONGEST_BEAT)  # Dagster's in-memory database refuses a reader while a beat writes
 
 
 def is_alive(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:

@@ -29,6 +29,7 @@ class Shop(shop.Shop):
             return cursor.fetchall() if cursor.description else None
 
     def fill(self, count):
+        self.sql("ALTER TABLE orders SET (autovacuum_enabled = false)")  # its maps would add to the table's size
         self.sql(f"INSERT INTO orders SELECT n, repeat('x', 200) || n FROM generate_series(1, {count}) AS n")
 
     def retype(self, column, kind):
