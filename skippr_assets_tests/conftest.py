@@ -17,8 +17,11 @@ SLOW = (
     r"end_to_end/|sources/(postgres|mysql|mongodb|kafka)/|test_(crossings|scale|locks)\.py"
 )
 """Tests that start a server or several processes, and the second run of each statement on DuckDB."""
-LONG = r"sources/(mysql|mongodb)/.*\[.*bigquery|mysql/test_(alterations|life|privacy)\.py.*\[.*mariadb|motherduck_lake"
-"""Further pairings of a source and a warehouse, for which CI has no time. A test's only pairing is never among them."""
+LONG = (
+    r"sources/(mysql|mongodb)/.*\[.*bigquery|postgres/test_(life|whole_database)\.py.*\[.*bigquery|"
+    r"mysql/test_(alterations|life|privacy)\.py.*\[.*mariadb|motherduck_lake|test_a_drawn_life.*-([3-9]|\d\d)\]"
+)
+"""Further seeds, sources and warehouses of a test, for which CI has no time. A test's only run is never among them."""
 
 os.environ.update(DAGSTER_DISABLE_TELEMETRY="1", DBT_SEND_ANONYMOUS_USAGE_STATS="false", DO_NOT_TRACK="1")
 use_packaged_extensions()
@@ -55,11 +58,11 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(items):
-    otherwise_paired = {(item.parent, item.originalname) for item in items if not re.search(LONG, item.nodeid)}
+    otherwise_run = {(item.parent, item.originalname) for item in items if not re.search(LONG, item.nodeid)}
     for item in items:
         if re.search(SLOW, item.nodeid):
             item.add_marker(pytest.mark.slow)
-        if re.search(LONG, item.nodeid) and (item.parent, item.originalname) in otherwise_paired:
+        if re.search(LONG, item.nodeid) and (item.parent, item.originalname) in otherwise_run:
             item.add_marker(pytest.mark.long)
 
 
