@@ -139,15 +139,21 @@ def each_distinct(column: Column, change: Callable[[Any], object], kind: pa.Data
 
 
 def moments(text: Column, kind: pa.DataType) -> Column:
-    """Dates or timestamps from text. Infinity is the greatest number that the type holds, as in DuckDB."""
-    endless = pc.ends_with(text, "infinity")
-    if not mask(endless).any():
+    """Dates or timestamps from text, which may say infinity."""
+    endless = mask(pc.ends_with(text, "infinity"))
+    if not endless.any():
         return text.cast(kind)
-    counter = pa.int32() if pa.types.is_date(kind) else pa.int64()
+    return with_infinity(blank(text, endless).cast(kind), endless, mask(pc.starts_with(text, "-")))
+
+
+def with_infinity(finite: Column, endless: Mask, negative: Mask) -> Column:
+    """Infinity is the greatest number that the type holds, as in DuckDB."""
+    if not endless.any():
+        return finite
+    counter = pa.int32() if finite.type == pa.date32() else pa.int64()
     greatest = 2 ** (counter.bit_width - 1) - 1
-    ends = pc.if_else(pc.starts_with(text, "-"), -greatest, greatest).cast(counter)
-    finite = pc.if_else(endless, pa.scalar(None, types.TEXT), text).cast(kind).cast(counter)
-    return pc.if_else(endless, ends, finite).cast(kind)
+    ends = pa.array(np.where(negative, -greatest, greatest), counter)
+    return pc.if_else(endless, ends, finite.cast(counter)).cast(finite.type)
 
 
 def python_values(column: Column) -> list[Any]:
@@ -156,7 +162,7 @@ def python_values(column: Column) -> list[Any]:
         return list(column.to_pylist())
     if len(column) > 1:
         return python_values(column[: len(column) // 2]) + python_values(column[len(column) // 2 :])
-    spelt = types.map_leaves(column.type, lambda leaf: types.TEXT if _is_moment(leaf) else leaf)
+    spelt = types.map_leaves(column.type, lambda leaf: types.TEXT if types.is_moment(leaf) else leaf)
     return list(_convert(column, spelt).to_pylist())
 
 
@@ -212,10 +218,6 @@ def _convert(column: Column, target: pa.DataType) -> Column:
     return converted if types.wider(kind, target) == target else _same(column, converted, converted.cast(kind))
 
 
-def _is_moment(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_timestamp(kind) or pa.types.is_date32(kind))
-
-
 def _zoned(kind: pa.DataType) -> bool:
     return pa.types.is_timestamp(kind) and kind.tz is not None
 
@@ -256,7 +258,7 @@ def _to_text(column: Column) -> Column:
         return _each(column, str, types.TEXT)
     if pa.types.is_nested(column.type) or column.type == types.INTERVAL:
         return _to_json(column).storage
-    if _is_moment(column.type):
+    if types.is_moment(column.type):
         return _moments_to_text(column)
     return column.cast(types.TEXT)
 

@@ -76,8 +76,7 @@ def _typed(table: str, name: str, column: Column, kind: pa.DataType) -> Column:
     try:
         if kind == pa.binary():
             return pa.array([bytes.fromhex(re.sub(r"^(0x|\\x)", "", text)) for text in column.to_pylist()], kind)
-        is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        return moments(column, kind) if is_moment else exact(column, kind)
+        return moments(column, kind) if types.is_moment(kind) else exact(column, kind)
     except (Inexact, ValueError) as error:
         raise ConfigError(f'{table}: its key "{name}" is {types.name(kind)}, which a key here is not.') from redacted(
             error

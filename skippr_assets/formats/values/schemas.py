@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from skippr_assets.contract import types
 from skippr_assets.contract.origin import Origin
-from skippr_assets.contract.values import Column, Inexact, among, blank, each_distinct, exact, mask
+from skippr_assets.contract.values import Column, Inexact, among, blank, each_distinct, exact, mask, with_infinity
 from skippr_assets.formats import numbers
 from skippr_assets.formats.decoded import Typed
 from skippr_assets.formats.records import bytewise
@@ -138,7 +138,7 @@ def counted(counts: Column, kind: pa.DataType) -> Column:
         if not endless.any() and kind.unit == "ns":
             return counts.cast(kind)
         micros = blank(counts, endless).cast(kind).cast(types.normal(kind))
-        return _with_infinity(micros, endless, mask(pc.less(counts, 0)))
+        return with_infinity(micros, endless, mask(pc.less(counts, 0)))
     spans = counts.cast(kind)
     if mask(pc.or_(pc.less(spans, timedelta(0)), pc.greater_equal(spans, timedelta(days=1)))).any():
         return conversions.clock_text(spans.cast(pa.duration("us")).cast(pa.int64()))
@@ -272,13 +272,4 @@ def _spelt(text: Column, kind: pa.DataType) -> Column:
             if pa.types.is_time(kind)
             else finite.cast(finer)
         )
-    return _with_infinity(exact(finite, kind), endless, mask(pc.starts_with(text, "-")))
-
-
-def _with_infinity(finite: Column, endless: Column, negative: Column) -> Column:
-    if not endless.any():
-        return finite
-    counter = pa.int32() if finite.type == pa.date32() else pa.int64()
-    greatest = 2 ** (counter.bit_width - 1) - 1
-    ends = pa.array(np.where(negative, -greatest, greatest), counter)
-    return pc.if_else(endless, ends, finite.cast(counter)).cast(finite.type)
+    return with_infinity(exact(finite, kind), endless, mask(pc.starts_with(text, "-")))

@@ -68,7 +68,7 @@ def texts(column: Column) -> list[str]:
     """Values that are not null, as Postgres reads them."""
     if column.type == pa.binary():
         return [f"\\x{value.hex()}" for value in column.to_pylist()]
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):  # which may be infinite
+    if types.is_moment(column.type):  # which may be infinite
         return list(exact(column, types.TEXT).to_pylist())
     return list(column.cast(types.TEXT).to_pylist())
 
@@ -81,7 +81,7 @@ def _parse(text: Column, kind: pa.DataType) -> Column:
             [None if array is None else elements(array) for array in text.to_pylist()], pa.list_(types.TEXT)
         )
         return pa.ListArray.from_arrays(items.offsets, _parse(items.values, kind.value_type), mask=items.is_null())
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+    if types.is_moment(kind):
         return moments(text, kind)
     special = _SPECIAL.get(str(kind))
     try:
